@@ -1,0 +1,104 @@
+package elffile
+
+import (
+	"debug/elf"
+	"iter"
+
+	"github.com/unspool/unspool/internal/wire"
+)
+
+// Dynamic returns the value of the first entry of the dynamic segment that has
+// a tag.
+func (f *File) Dynamic(tag elf.DynTag) (uint64, bool) {
+	segment := f.Segment(elf.PT_DYNAMIC)
+	if segment == nil {
+		return 0, false
+	}
+	for r := f.Reader(f.Range(segment.Off, segment.Filesz)); r.Len() > 0; {
+		found, value := elf.DynTag(r.Uint(f.WordSize())), r.Uint(f.WordSize())
+		if found == tag {
+			return value, true
+		}
+		if found == elf.DT_NULL {
+			break
+		}
+	}
+	return 0, false
+}
+
+// dynamicTable returns the bytes that start at the address under a tag.
+func (f *File) dynamicTable(tag elf.DynTag) []byte {
+	addr, ok := f.Dynamic(tag)
+	if !ok {
+		return nil
+	}
+	return f.At(addr - f.LoadedAt)
+}
+
+// dynamicSymbols finds .dynsym and .dynstr in a file without section headers.
+func (f *File) dynamicSymbols() (entries, names []byte) {
+	entries = f.dynamicTable(elf.DT_SYMTAB)
+	size := f.dynamicSymbolCount() * uint64(symbolSize(f.WordSize()))
+	return entries[:min(size, uint64(len(entries)))], f.dynamicTable(elf.DT_STRTAB)
+}
+
+// dynamicSymbolCount asks the hash tables, as nothing else records it.
+func (f *File) dynamicSymbolCount() uint64 {
+	if r := f.Reader(f.dynamicTable(elf.DT_HASH)); r.Len() > 0 {
+		r.Skip(4)
+		return uint64(r.U32())
+	}
+	// In a GNU hash table, the last symbol ends the chain that starts highest.
+	r := f.Reader(f.dynamicTable(elf.DT_GNU_HASH))
+	buckets, firstHashed, bloomWords := r.U32(), r.U32(), r.U32()
+	r.Skip(4 + uint64(bloomWords)*uint64(f.WordSize()))
+	var last uint32
+	for ; buckets > 0 && !r.Failed(); buckets-- {
+		last = max(last, r.U32())
+	}
+	if last < firstHashed {
+		return uint64(firstHashed)
+	}
+	for r.Skip(4 * uint64(last-firstHashed)); r.U32()&1 == 0 && !r.Failed(); {
+		last++
+	}
+	return uint64(last) + 1
+}
+
+// A Relocation says what the dynamic linker stores at an address: a symbol's
+// address or, if Symbol is "", a value that it derives from Addend.
+type Relocation struct {
+	Addr   uint64
+	Kind   uint32
+	Symbol string
+	Addend uint64
+}
+
+// Relocations yields the relocations with addends that are applied at load time.
+func (f *File) Relocations() iter.Seq[Relocation] {
+	return func(yield func(Relocation) bool) {
+		word := f.WordSize()
+		kindBits := 8
+		if word == 8 {
+			kindBits = 32
+		}
+		symbols := f.table(elf.SHT_DYNSYM)
+		for _, s := range f.Sections {
+			if s.Type != elf.SHT_RELA || s.Flags&elf.SHF_ALLOC == 0 {
+				continue
+			}
+			for r := f.Reader(f.Raw(s)); r.Len() >= 3*word; {
+				rel := Relocation{Addr: r.Uint(word)}
+				info := r.Uint(word)
+				index := info >> kindBits
+				rel.Kind, rel.Addend = uint32(info&(1<<kindBits-1)), r.Uint(word)
+				if index != 0 {
+					rel.Symbol = wire.StringAt(symbols.names, uint64(symbols.entry(index).name))
+				}
+				if !yield(rel) {
+					return
+				}
+			}
+		}
+	}
+}

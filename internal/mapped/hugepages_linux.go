@@ -1,0 +1,6 @@
+package mapped
+
+import "golang.org/x/sys/unix"
+
+// preferHugePages spares the writer of a large buffer most of its page faults.
+func preferHugePages(buffer []byte) { _ = unix.Madvise(buffer, unix.MADV_HUGEPAGE) }

@@ -1,0 +1,15 @@
+// Package rootfs is the one place that opens files which a target names: its
+// mappings, and the paths inside its binaries. A lookup stays inside the
+// target's own root directory, and yields nothing but a regular file, so a
+// target cannot make a privileged reader leave its container, open a device or
+// block on a FIFO.
+package rootfs
+
+import "errors"
+
+// ErrNotRegular says that a path leads to a directory, device, FIFO or socket.
+var ErrNotRegular = errors.New("not a regular file")
+
+// Host is the file system as this process sees it. It is the view of a binary
+// that the user named, and not a process.
+type Host struct{}

@@ -1,0 +1,121 @@
+package profile
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/unspool/unspool/unwind"
+)
+
+// A Cost is a number of samples and their weight. Shares are taken of weights.
+type Cost struct {
+	Samples uint64
+	Weight  uint64
+}
+
+// Add adds other to c.
+func (c *Cost) Add(other Cost) {
+	c.Samples += other.Samples
+	c.Weight += other.Weight
+}
+
+// A Tally is the Cost of all samples of a process that have the same stack.
+type Tally struct {
+	Process ProcessID
+	Stack   StackID
+	Stop    unwind.Stop
+	Cost
+}
+
+type tallies struct {
+	list  []Tally
+	index map[tallyKey]int32
+}
+
+type tallyKey struct {
+	process ProcessID
+	stack   StackID
+	stop    uint32 // as wide as the rest, so that the key hashes as plain memory
+}
+
+func (t *tallies) add(process ProcessID, s *Sample) {
+	key := tallyKey{process, s.Stack, uint32(s.Stop)}
+	i, known := t.index[key]
+	if !known {
+		if t.index == nil {
+			t.index = map[tallyKey]int32{}
+		}
+		i = int32(len(t.list))
+		t.index[key], t.list = i, append(t.list, Tally{Process: process, Stack: s.Stack, Stop: s.Stop})
+	}
+	t.list[i].Add(Cost{1, s.Weight})
+}
+
+// A Filter selects samples. The zero Filter selects all.
+type Filter struct {
+	// Processes and Threads hold names or ids. A sample must match one entry of
+	// each list that is not empty.
+	Processes, Threads []string
+	// From and To bound the sample's Time. A zero To is the end.
+	From, To time.Duration
+	// A function on the stack must match Focus, and none may match Ignore.
+	Focus, Ignore *regexp.Regexp
+}
+
+// Tally sums the samples that a filter selects.
+func (p *Profile) Tally(f Filter) []Tally {
+	threads := make([]bool, len(p.Threads))
+	for id, t := range p.Threads {
+		process := p.Processes[t.Process]
+		threads[id] = listed(f.Processes, process.Name, process.PID) && listed(f.Threads, t.Name, t.TID)
+	}
+	focused, ignored := p.stacksThrough(f.Focus), p.stacksThrough(f.Ignore)
+	var t tallies
+	for i := range p.Samples {
+		s := &p.Samples[i]
+		inTime := (f.From == 0 || s.Time >= f.From) && (f.To == 0 || s.Time < f.To)
+		if inTime && threads[s.Thread] && (focused == nil || focused[s.Stack]) && (ignored == nil || !ignored[s.Stack]) {
+			t.add(p.Threads[s.Thread].Process, s)
+		}
+	}
+	return t.list
+}
+
+func listed(list []string, name string, id int) bool {
+	return len(list) == 0 || slices.Contains(list, name) || slices.Contains(list, strconv.Itoa(id))
+}
+
+// stacksThrough marks the stacks in which a function matches a pattern.
+func (p *Profile) stacksThrough(pattern *regexp.Regexp) []bool {
+	if pattern == nil {
+		return nil
+	}
+	functions := make([]bool, len(p.Functions))
+	for id := 1; id < len(functions); id++ {
+		functions[id] = pattern.MatchString(p.Functions[id].Name())
+	}
+	return p.StacksWith(func(loc *Location) bool {
+		return slices.ContainsFunc(loc.Frames, func(f Frame) bool { return functions[f.Function] })
+	})
+}
+
+// StacksWith reports, by StackID, which stacks pass through a matching Location.
+func (p *Profile) StacksWith(matches func(*Location) bool) []bool {
+	stacks := make([]bool, len(p.Stacks))
+	for id := 1; id < len(stacks); id++ {
+		s := p.Stacks[id]
+		stacks[id] = stacks[s.Parent] || matches(&p.Locations[s.Location])
+	}
+	return stacks
+}
+
+// FoldInlines drops the inlined frames of every Location, which charges their
+// cost to the functions that they were inlined into.
+func (p *Profile) FoldInlines() {
+	for id := 1; id < len(p.Locations); id++ {
+		frames := p.Locations[id].Frames
+		p.Locations[id].Frames = frames[len(frames)-1:]
+	}
+}

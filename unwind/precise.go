@@ -1,0 +1,204 @@
+package unwind
+
+import (
+	"math/bits"
+
+	"github.com/unspool/unspool/arch"
+)
+
+// A Frame is one function activation, as the precise gear sees it.
+type Frame struct {
+	PC     PC
+	Site   Site
+	Method Method // how this frame was found
+	// Regs are the frame's registers. Past a call, only sp and the
+	// callee-saved ones are known.
+	Regs Registers
+	// Saved are the registers whose values a younger frame put in memory, and
+	// SavedAt holds their addresses. The others are still in the processor.
+	Saved   arch.RegSet
+	SavedAt [arch.MaxRegs]uint64
+}
+
+// maxInterrupts bounds nested signal frames. They alone may lead to a lower
+// address, so they alone could make a cycle.
+const maxInterrupts = 4096
+
+// preciseWalk is the state of Frames. It lives in the Walker so that a walk
+// does not allocate.
+type preciseWalk struct {
+	arch   *arch.Arch
+	word   wordFormat
+	memory reader
+	frame  Frame
+	rule   *Rule
+	cfa    uint64
+	// usable is frame.Regs.Known plus the scratch registers that no rule has
+	// changed. Hand-written assembly keeps its CFA in one across calls to
+	// helpers that it knows to leave it alone.
+	usable arch.RegSet
+	// pending holds the caller's values until all have been computed.
+	pending [arch.MaxRegs]located
+}
+
+// located is a value and, if inMemory is set, the address that it came from.
+type located struct {
+	value, addr uint64
+	inMemory    bool
+	stop        Stop
+}
+
+// Frames walks s in the precise gear and calls visit for each frame, innermost
+// first. The Frame is valid only during the call, and visit must not use w.
+// Frames returns why the walk ended, or Unstopped if visit returned false.
+func (w *Walker) Frames(s *Snapshot, code Code, visit func(*Frame) bool) Stop {
+	p := &w.precise
+	p.arch, p.word, p.memory, p.usable = w.arch, w.word, reader{memory: s.Memory}, s.Regs.Known
+	frame := &p.frame
+	frame.PC, frame.Method, frame.Regs, frame.Saved = PC{Addr: s.PC}, ByRegisters, s.Regs, 0
+
+	epoch, interrupts := code.Epoch(), 0
+	for range MaxDepth {
+		tag := cacheTag(epoch, frame.PC.Returning)
+		entry, hit := w.slot(frame.PC.Addr, tag)
+		if !hit && !w.fill(entry, code, frame.PC.Addr, tag) {
+			return NoCode
+		}
+		rule := entry.rule
+		frame.Site = entry.site
+		if !visit(frame) {
+			return Unstopped
+		}
+		if rule.End != Unstopped {
+			return rule.End
+		}
+		stop := p.step(rule)
+		if rule.Guess && (stop != Unstopped || !code.FollowsCall(frame.PC.Addr)) {
+			return NoRule
+		}
+		if stop != Unstopped {
+			return stop
+		}
+		if rule.Interrupts {
+			if interrupts++; interrupts > maxInterrupts {
+				return NoProgress
+			}
+		}
+	}
+	return TooDeep
+}
+
+// step turns p.frame into its caller.
+func (p *preciseWalk) step(rule *Rule) Stop {
+	a, frame := p.arch, &p.frame
+	sp, ok := frame.Regs.Get(a.SP)
+	if !ok {
+		return LostRegister
+	}
+	p.rule = rule
+	cfa := p.locate(rule.CFA, false)
+	if cfa.stop != Unstopped {
+		return cfa.stop
+	}
+	p.cfa = cfa.value
+
+	callerSP := cfa
+	if rule.changed.Has(a.SP) {
+		if callerSP = p.locate(rule.regs[a.SP], true); callerSP.stop != Unstopped {
+			return callerSP.stop
+		}
+	}
+	// A function that has made a call owns some stack. One that was
+	// interrupted may own none.
+	if !rule.Interrupts && (callerSP.value < sp || callerSP.value == sp && frame.PC.Returning) {
+		return NoProgress
+	}
+	pc := p.locate(rule.PC, true)
+	if pc.stop != Unstopped {
+		if pc.stop == NotCaptured && frame.Method == BySignalFrame && p.elsewhere(sp) {
+			return StackSwitch
+		}
+		return pc.stop
+	}
+
+	p.restore(rule.changed &^ (1 << a.SP))
+	frame.Regs.Set(a.SP, callerSP.value)
+	frame.Saved &^= 1 << a.SP
+	p.usable |= 1 << a.SP
+	frame.PC = PC{Addr: pc.value & a.CodeMask, Returning: !rule.Interrupts}
+	frame.Method = rule.Method
+	return Unstopped
+}
+
+// elsewhere reports whether sp is too far from the memory in use to be on the
+// same stack, as when a signal handler runs on an alternate one.
+func (p *preciseWalk) elsewhere(sp uint64) bool {
+	const largestSignalFrame = 16 << 10 // with AMX state, x86-64's is 12 KB
+	window := p.memory.window
+	return sp-window.Addr > uint64(len(window.Bytes))+largestSignalFrame
+}
+
+// restore gives the frame its caller's values of the changed registers.
+func (p *preciseWalk) restore(changed arch.RegSet) {
+	frame := &p.frame
+	for rest := changed; rest != 0; rest &= rest - 1 {
+		reg := bits.TrailingZeros32(uint32(rest)) % arch.MaxRegs
+		loc, to := p.rule.regs[reg], &p.pending[reg]
+		if loc.Kind == AtCFA { // nearly always, so spare it the general case
+			addr := p.cfa + uint64(loc.Offset)
+			if raw, ok := p.memory.window.raw(addr); ok {
+				to.value, to.addr, to.inMemory, to.stop = p.word.decode(raw), addr, true, Unstopped
+				continue
+			}
+		}
+		*to = p.locate(loc, true)
+	}
+	var known, saved arch.RegSet
+	for rest := changed; rest != 0; rest &= rest - 1 {
+		reg := bits.TrailingZeros32(uint32(rest)) % arch.MaxRegs
+		from := &p.pending[reg]
+		frame.Regs.Values[reg], frame.SavedAt[reg] = from.value, from.addr
+		if from.stop == Unstopped {
+			known |= 1 << reg
+		}
+		if from.inMemory {
+			saved |= 1 << reg
+		}
+	}
+	preserved := p.arch.CalleeSaved &^ changed
+	frame.Regs.Known = frame.Regs.Known&preserved | known
+	frame.Saved = frame.Saved&preserved | saved
+	p.usable = p.usable&^changed | known
+	if p.arch.HasLink && !known.Has(p.arch.Link) {
+		p.usable &^= 1 << p.arch.Link // the call overwrote it
+	}
+}
+
+// locate evaluates loc in the current frame. The address of a value is known
+// even if the memory there was not captured.
+func (p *preciseWalk) locate(loc Loc, haveCFA bool) located {
+	var value uint64
+	switch {
+	case (loc.Kind == AtCFA || loc.Kind == IsCFA) && haveCFA:
+		value = p.cfa + uint64(loc.Offset)
+	case (loc.Kind == AtReg || loc.Kind == IsReg) && p.usable.Has(loc.Base):
+		value = p.frame.Regs.Values[loc.Base] + uint64(loc.Offset)
+		if loc.Kind == IsReg && loc.Offset == 0 {
+			// A value that moved between registers lives where the other one does.
+			return located{value: value, addr: p.frame.SavedAt[loc.Base], inMemory: p.frame.Saved.Has(loc.Base)}
+		}
+	case loc.Kind == AtExpr || loc.Kind == IsExpr:
+		var stop Stop
+		if value, stop = p.evaluate(loc, haveCFA); stop != Unstopped {
+			return located{stop: stop}
+		}
+	default:
+		return located{stop: LostRegister}
+	}
+	value &= p.word.mask
+	if loc.Kind == IsCFA || loc.Kind == IsReg || loc.Kind == IsExpr {
+		return located{value: value}
+	}
+	content, stop := p.memory.read(value, p.word)
+	return located{value: content, addr: value, inMemory: true, stop: stop}
+}

@@ -1,0 +1,113 @@
+package unwind
+
+import (
+	"encoding/binary"
+	"math/bits"
+
+	"github.com/unspool/unspool/arch"
+)
+
+// A Snapshot is a thread at one moment: a sample, or one thread of a core.
+type Snapshot struct {
+	PC     uint64
+	Regs   Registers
+	Memory Memory
+}
+
+// Registers holds the general-purpose registers whose values are known.
+type Registers struct {
+	Known  arch.RegSet
+	Values [arch.MaxRegs]uint64
+}
+
+// Set makes value the known value of reg.
+func (r *Registers) Set(reg arch.Reg, value uint64) {
+	r.Values[reg] = value
+	r.Known |= 1 << reg
+}
+
+// Get returns the value of reg, and whether it is known.
+func (r *Registers) Get(reg arch.Reg) (uint64, bool) {
+	if !r.Known.Has(reg) {
+		return 0, false
+	}
+	return r.Values[reg], true
+}
+
+// Memory is the part of a target's memory that a Snapshot holds.
+type Memory interface {
+	// Window returns the captured bytes around addr. If there are none, it
+	// says why: NotCaptured or NotMapped. Otherwise the Stop is Unstopped.
+	Window(addr uint64) (Window, Stop)
+}
+
+// A Window is a run of bytes and the address where it starts.
+type Window struct {
+	Addr  uint64
+	Bytes []byte
+}
+
+// Windows is a Memory made of a few windows. All else is NotCaptured.
+type Windows []Window
+
+// Window implements Memory.
+func (ws Windows) Window(addr uint64) (Window, Stop) {
+	for _, w := range ws {
+		if addr-w.Addr < uint64(len(w.Bytes)) {
+			return w, Unstopped
+		}
+	}
+	return Window{}, NotCaptured
+}
+
+// raw returns the eight bytes at addr as a little-endian number.
+func (w *Window) raw(addr uint64) (uint64, bool) {
+	at := addr - w.Addr
+	if at >= uint64(len(w.Bytes)) || at+8 > uint64(len(w.Bytes)) {
+		return 0, false
+	}
+	return binary.LittleEndian.Uint64(w.Bytes[at : at+8]), true
+}
+
+// A wordFormat turns the result of Window.raw into the word at that address.
+type wordFormat struct {
+	bigEndian bool
+	unused    uint8  // bits of a uint64 that a word leaves over
+	mask      uint64 // the bits of a word
+}
+
+func newWordFormat(size int, bigEndian bool) wordFormat {
+	unused := uint8(64 - 8*size)
+	return wordFormat{bigEndian, unused, ^uint64(0) >> unused}
+}
+
+func (f wordFormat) decode(raw uint64) uint64 {
+	if f.bigEndian {
+		return bits.ReverseBytes64(raw) >> (f.unused & 63)
+	}
+	return raw & f.mask
+}
+
+// A reader reads Memory through the window that it used last.
+type reader struct {
+	memory Memory
+	window Window
+}
+
+func (r *reader) read(addr uint64, format wordFormat) (uint64, Stop) {
+	if raw, ok := r.window.raw(addr); ok {
+		return format.decode(raw), Unstopped
+	}
+	// The word may be at the end of a window, or span two.
+	var word [8]byte
+	for rest := word[:8-format.unused/8]; len(rest) > 0; {
+		window, stop := r.memory.Window(addr)
+		if stop != Unstopped {
+			return 0, stop
+		}
+		r.window = window
+		n := copy(rest, window.Bytes[addr-window.Addr:])
+		rest, addr = rest[n:], addr+uint64(n)
+	}
+	return format.decode(binary.LittleEndian.Uint64(word[:])), Unstopped
+}
