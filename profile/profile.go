@@ -119,6 +119,15 @@ type Function struct {
 // Name returns the function's name as source code spells it.
 func (f *Function) Name() string { return names.Demangle(f.Symbol) }
 
+// Names returns the Name of every function, by FunctionID.
+func (p *Profile) Names() []string {
+	all := make([]string, len(p.Functions))
+	for id := range all {
+		all[id] = p.Functions[id].Name()
+	}
+	return all
+}
+
 // A Piece is Code that belongs to a Function, or that it was inlined into.
 type Piece struct {
 	Code    CodeID

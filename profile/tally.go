@@ -21,11 +21,11 @@ func (c *Cost) Add(other Cost) {
 	c.Weight += other.Weight
 }
 
-// A Tally is the Cost of all samples of a process that have the same stack.
+// A Tally is the Cost of all samples of a thread that have the same stack.
 type Tally struct {
-	Process ProcessID
-	Stack   StackID
-	Stop    unwind.Stop
+	Thread ThreadID
+	Stack  StackID
+	Stop   unwind.Stop
 	Cost
 }
 
@@ -35,20 +35,20 @@ type tallies struct {
 }
 
 type tallyKey struct {
-	process ProcessID
-	stack   StackID
-	stop    uint32 // as wide as the rest, so that the key hashes as plain memory
+	thread ThreadID
+	stack  StackID
+	stop   uint32 // as wide as the rest, so that the key hashes as plain memory
 }
 
-func (t *tallies) add(process ProcessID, s *Sample) {
-	key := tallyKey{process, s.Stack, uint32(s.Stop)}
+func (t *tallies) add(s *Sample) {
+	key := tallyKey{s.Thread, s.Stack, uint32(s.Stop)}
 	i, known := t.index[key]
 	if !known {
 		if t.index == nil {
 			t.index = map[tallyKey]int32{}
 		}
 		i = int32(len(t.list))
-		t.index[key], t.list = i, append(t.list, Tally{Process: process, Stack: s.Stack, Stop: s.Stop})
+		t.index[key], t.list = i, append(t.list, Tally{Thread: s.Thread, Stack: s.Stack, Stop: s.Stop})
 	}
 	t.list[i].Add(Cost{1, s.Weight})
 }
@@ -77,7 +77,7 @@ func (p *Profile) Tally(f Filter) []Tally {
 		s := &p.Samples[i]
 		inTime := (f.From == 0 || s.Time >= f.From) && (f.To == 0 || s.Time < f.To)
 		if inTime && threads[s.Thread] && (focused == nil || focused[s.Stack]) && (ignored == nil || !ignored[s.Stack]) {
-			t.add(p.Threads[s.Thread].Process, s)
+			t.add(s)
 		}
 	}
 	return t.list
@@ -93,20 +93,13 @@ func (p *Profile) stacksThrough(pattern *regexp.Regexp) []bool {
 		return nil
 	}
 	functions := make([]bool, len(p.Functions))
-	for id := 1; id < len(functions); id++ {
-		functions[id] = pattern.MatchString(p.Functions[id].Name())
+	for id, name := range p.Names() {
+		functions[id] = pattern.MatchString(name)
 	}
-	return p.StacksWith(func(loc *Location) bool {
-		return slices.ContainsFunc(loc.Frames, func(f Frame) bool { return functions[f.Function] })
-	})
-}
-
-// StacksWith reports, by StackID, which stacks pass through a matching Location.
-func (p *Profile) StacksWith(matches func(*Location) bool) []bool {
 	stacks := make([]bool, len(p.Stacks))
 	for id := 1; id < len(stacks); id++ {
 		s := p.Stacks[id]
-		stacks[id] = stacks[s.Parent] || matches(&p.Locations[s.Location])
+		stacks[id] = stacks[s.Parent] || slices.ContainsFunc(p.Locations[s.Location].Frames, func(f Frame) bool { return functions[f.Function] })
 	}
 	return stacks
 }

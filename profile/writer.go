@@ -203,7 +203,8 @@ func (w *Writer) AddSample(s Sample) {
 	w.record(recordSample, zigzag(int64(s.Time-w.last.Time)), zigzag(int64(s.Weight-w.last.Weight)),
 		uint64(s.Thread), zigzag(int64(s.Stack)-int64(w.last.Stack)), uint64(s.Stop))
 	w.last = s
-	w.totals.add(0, &s)
+	s.Thread = 0
+	w.totals.add(&s)
 }
 
 // SetProgress says how far the recording has got.
@@ -247,7 +248,7 @@ func (w *Writer) Flush() error {
 
 // Close marks the profile as finished and flushes it. It does not close the
 // output. It returns the profile without its samples and code bytes, and the
-// totals of those samples over all processes, which is enough for a summary.
+// totals of those samples over all threads, which is enough for a summary.
 func (w *Writer) Close() (*Profile, []Tally, error) {
 	w.mu.Lock()
 	w.record(recordEnd)

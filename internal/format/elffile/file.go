@@ -97,22 +97,28 @@ func (f *File) parse() error {
 	return nil
 }
 
-// withoutSections reads as the file with its e_shoff, e_shnum and e_shstrndx
-// zeroed.
+// withoutSections reads as the file would after DropSections.
 type withoutSections []byte
 
 func (data withoutSections) ReadAt(p []byte, at int64) (int, error) {
 	n, err := bytes.NewReader(data).ReadAt(p, at)
-	if at == 0 && n >= 52 {
-		if elf.Class(p[elf.EI_CLASS]) == elf.ELFCLASS32 {
-			clear(p[32:36])
-			clear(p[48:52])
-		} else if n >= 64 {
-			clear(p[40:48])
-			clear(p[60:64])
-		}
+	if at == 0 {
+		DropSections(p[:n])
 	}
 	return n, err
+}
+
+// DropSections edits the header at the start of data to say that the file has
+// no section headers.
+func DropSections(data []byte) {
+	switch {
+	case len(data) >= 52 && elf.Class(data[elf.EI_CLASS]) == elf.ELFCLASS32:
+		clear(data[32:36]) // e_shoff
+		clear(data[48:52]) // e_shnum and e_shstrndx
+	case len(data) >= 64:
+		clear(data[40:48])
+		clear(data[60:64])
+	}
 }
 
 // Close releases the file and every section that was decompressed.

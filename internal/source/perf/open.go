@@ -38,7 +38,7 @@ type Sampler struct {
 	onThread chan func()
 	tid      int
 	rings    []*ring
-	wake     int // an eventfd that ends Run
+	wake     *os.File // an eventfd that ends Run
 }
 
 // Open prepares to sample an event at a rate. An empty name picks cycles where
@@ -51,10 +51,11 @@ func Open(eventName string, rate int) (*Sampler, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sampler{Arch: perfevent.AMD64.Arch, onThread: make(chan func())}
-	if s.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
+	wake, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
 		return nil, os.NewSyscallError("eventfd", err)
 	}
+	s := &Sampler{Arch: perfevent.AMD64.Arch, onThread: make(chan func()), wake: os.NewFile(uintptr(wake), "eventfd")}
 	go func() {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
@@ -94,7 +95,7 @@ func (s *Sampler) Start(cmd *exec.Cmd) (err error) {
 // Close ends all sampling. The command runs on.
 func (s *Sampler) Close() {
 	s.closeRings()
-	_ = unix.Close(s.wake)
+	_ = s.wake.Close()
 	close(s.onThread)
 }
 

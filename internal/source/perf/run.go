@@ -17,7 +17,7 @@ const idleMillis = 200
 
 // Run passes events to sink until Stop is called, and then the last ones.
 func (s *Sampler) Run(sink source.Sink) error {
-	waits := []unix.PollFd{{Fd: int32(s.wake), Events: unix.POLLIN}}
+	waits := []unix.PollFd{{Fd: int32(s.wake.Fd()), Events: unix.POLLIN}}
 	for _, r := range s.rings {
 		waits = append(waits, unix.PollFd{Fd: int32(r.fd), Events: unix.POLLIN})
 	}
@@ -46,8 +46,8 @@ func (s *Sampler) Run(sink source.Sink) error {
 	return nil
 }
 
-// Stop makes Run return. It may be called from any goroutine.
-func (s *Sampler) Stop() { _, _ = unix.Write(s.wake, []byte{1, 0, 0, 0, 0, 0, 0, 0}) }
+// Stop makes Run return. It may be called at any time, from any goroutine.
+func (s *Sampler) Stop() { _, _ = s.wake.Write([]byte{1, 0, 0, 0, 0, 0, 0, 0}) }
 
 // A merger reads all rings as one stream, in order of time.
 type merger struct {

@@ -1,0 +1,9 @@
+//go:build !linux
+
+package cli
+
+import "errors"
+
+func (*recordOptions) run([]string) error {
+	return errors.New("recording needs Linux; here, unspool can read profiles and binaries")
+}
