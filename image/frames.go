@@ -53,22 +53,21 @@ func (im *Image) appendFrames(frames []Frame, addr uint64) []Frame {
 	for f := range im.lines.get().Frames(addr) {
 		frames = append(frames, Frame{f.Function, f.File, f.Line, Decl{f.Function, f.DeclFile, f.DeclLine}})
 	}
-	im.fetchedSymbols.get()
-	symbol, ok := im.symbol(addr)
-	if !ok {
-		return frames
+	if len(frames) == first || frames[len(frames)-1].Function == "" {
+		im.fetchedSymbols.get()
+		symbol, ok := im.symbol(addr)
+		if !ok {
+			return frames
+		}
+		if len(frames) == first {
+			frames = append(frames, Frame{File: symbol.File})
+		}
+		frames[len(frames)-1].Function, frames[len(frames)-1].Decl = symbol.Name, symbol.Decl()
 	}
-	if len(frames) == first {
-		frames = append(frames, Frame{File: symbol.File})
-	}
-	// The symbol says more than DWARF: it tells a part or a clone from its
-	// original, and GCC mangles no name of a static function in DWARF.
-	outer := &frames[len(frames)-1]
-	if symbol.Name != "" {
-		outer.Function = symbol.Name
-	}
-	if outer.Decl.Name == "" {
-		outer.Decl = symbol.Decl()
+	// The binary's own symbol tells a part or a clone from its original. Among
+	// aliases, the last is the one that llvm-symbolizer picks.
+	if own, _ := im.ownSymbols.get().Find(addr); own.Sized {
+		frames[len(frames)-1].Function = strings.Clone(own.Last)
 	}
 	return frames
 }
@@ -99,7 +98,7 @@ func (im *Image) Prepare(addrs []Addr) {
 			return
 		}
 		symbolsLoaded := make(chan bool)
-		go func() { symbolsLoaded <- im.guard(func() { im.fetchedSymbols.get() }) }()
+		go func() { symbolsLoaded <- im.guard(func() { im.ownSymbols.get(); im.fetchedSymbols.get() }) }()
 		defer func() { <-symbolsLoaded }()
 		im.lines.get().Prepare(native)
 	})

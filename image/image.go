@@ -62,9 +62,10 @@ type Image struct {
 	ehFrame    lazy[*cfi.Table]
 	debugFrame lazy[*cfi.Table]
 	goTable    lazy[*gopcln.Table]
+	ownSymbols lazy[*elffile.Symbols]
 	// localSymbols needs no network, so a walk can wait for it.
 	localSymbols, fetchedSymbols lazy[[]*elffile.Symbols]
-	stubNames                    lazy[map[uint64]string]
+	stubSlots                    lazy[map[uint64]elffile.Relocation]
 	lines                        lazy[*debuginfo.Index]
 
 	mu       sync.Mutex
@@ -131,9 +132,10 @@ func (l *Loader) adopt(file *elffile.File, files Files) (*Image, error) {
 	im.ehFrame.load = im.loadEHFrame
 	im.debugFrame.load = im.loadDebugFrame
 	im.goTable.load = im.loadGoTable
+	im.ownSymbols.load = im.loadOwnSymbols
 	im.localSymbols.load = im.loadLocalSymbols
 	im.fetchedSymbols.load = im.loadFetchedSymbols
-	im.stubNames.load = im.loadStubNames
+	im.stubSlots.load = im.loadStubSlots
 	im.lines.load = im.finder.OpenIndex
 	return im, nil
 }

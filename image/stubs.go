@@ -3,6 +3,7 @@ package image
 import (
 	"debug/elf"
 
+	"github.com/unspool/unspool/internal/format/elffile"
 	"github.com/unspool/unspool/internal/isa/x86"
 )
 
@@ -50,22 +51,25 @@ func (im *Image) stubSymbol(addr uint64) (Symbol, bool) {
 		return Symbol{}, false
 	}
 	symbol := Symbol{Name: s.section, Start: Addr(s.start), End: Addr(s.end)}
-	if name := im.stubNames.get()[s.Slot]; name != "" {
+	rel := im.stubSlots.get()[s.Slot]
+	name := rel.Symbol()
+	if rel.Kind == uint32(elf.R_X86_64_IRELATIVE) {
+		// The slot gets what an ifunc resolver returns, and that has the name.
+		resolver, _ := findSymbol(im.symbolTables(), rel.Addend)
+		name = resolver.Name
+	}
+	if name != "" {
 		symbol.Name = name + "@plt"
 	}
 	return symbol, true
 }
 
-// loadStubNames maps each GOT slot that a stub can use to a function's name.
-func (im *Image) loadStubNames() map[uint64]string {
-	slots := map[uint64]string{}
-	for rel := range im.file.Relocations() {
-		if rel.Kind == uint32(elf.R_X86_64_IRELATIVE) {
-			// The slot gets what an ifunc resolver returns, and that has the name.
-			resolver, _ := findSymbol(im.symbolTables(), rel.Addend)
-			slots[rel.Addr] = resolver.Name
-		} else if rel.Kind == uint32(elf.R_X86_64_JMP_SLOT) || rel.Kind == uint32(elf.R_X86_64_GLOB_DAT) {
-			slots[rel.Addr] = rel.Symbol
+// loadStubSlots finds what goes into each GOT slot that a stub can use.
+func (im *Image) loadStubSlots() map[uint64]elffile.Relocation {
+	slots := map[uint64]elffile.Relocation{}
+	for rel := range im.file.Relocations(false) {
+		if kind := elf.R_X86_64(rel.Kind); kind == elf.R_X86_64_JMP_SLOT || kind == elf.R_X86_64_GLOB_DAT || kind == elf.R_X86_64_IRELATIVE {
+			slots[rel.Addr] = rel
 		}
 	}
 	return slots

@@ -95,9 +95,17 @@ func findSymbol(tables []*elffile.Symbols, addr uint64) (best elffile.Symbol, fo
 	return best, found
 }
 
+func (im *Image) loadOwnSymbols() *elffile.Symbols {
+	if im.file.Section(".symtab") != nil {
+		return im.file.Symbols(elf.SHT_SYMTAB)
+	}
+	return im.file.Symbols(elf.SHT_DYNSYM)
+}
+
 func (im *Image) loadLocalSymbols() []*elffile.Symbols {
-	if own := im.file.Symbols(elf.SHT_SYMTAB); own != nil {
-		return []*elffile.Symbols{own}
+	tables := []*elffile.Symbols{im.ownSymbols.get()}
+	if im.file.Section(".symtab") != nil {
+		return tables
 	}
 	if debug := im.finder.Local(); debug != nil {
 		if full := debug.Symbols(elf.SHT_SYMTAB); full != nil {
@@ -105,7 +113,6 @@ func (im *Image) loadLocalSymbols() []*elffile.Symbols {
 		}
 	}
 	// MiniDebugInfo holds only what the dynamic table lacks.
-	tables := []*elffile.Symbols{im.file.Symbols(elf.SHT_DYNSYM)}
 	if mini := im.finder.Mini(); mini != nil {
 		tables = append(tables, mini.Symbols(elf.SHT_SYMTAB))
 	}

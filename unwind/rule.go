@@ -37,7 +37,7 @@ const maxExprBytes = 127
 type Loc struct {
 	Kind   LocKind
 	Base   arch.Reg
-	length uint8 // of the expression that starts at Offset in Rule.exprs
+	length uint16 // of the expression that starts at Offset in Rule.exprs
 	Offset int32
 }
 
@@ -78,7 +78,7 @@ func (r *Rule) Expr(kind LocKind, program []byte) Loc {
 		return Loc{Kind: Undefined}
 	}
 	r.exprLen += uint8(copy(r.exprs[start:], program))
-	return Loc{Kind: kind, Offset: int32(start), length: uint8(len(program))}
+	return Loc{Kind: kind, Offset: int32(start), length: uint16(len(program))}
 }
 
 // A Method is how a frame was found.

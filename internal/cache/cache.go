@@ -79,6 +79,22 @@ func (d Dir) Get(name string) (*os.File, error) {
 	return root.Open(name + suffix)
 }
 
+// Read returns the whole of an entry.
+func (d Dir) Read(name string) ([]byte, error) {
+	f, err := d.Get(name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	data := make([]byte, info.Size())
+	_, err = io.ReadFull(f, data)
+	return data, err
+}
+
 // Put stores what write produces. Readers see all of an entry or none of it.
 func (d Dir) Put(name string, write func(io.Writer) error) error {
 	if err := d.create(); err != nil {

@@ -33,7 +33,9 @@ type storedUnit struct {
 const (
 	storedHeaderSize = 8
 	// minStored is the least source map that is quicker to read than to compile.
-	minStored = 1 << 20
+	minStored = 512 << 10
+	// minPacked is the same for the size of compressed DWARF.
+	minPacked = 128 << 10
 )
 
 func checksum(data []byte) uint32 { return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)) }
@@ -115,7 +117,7 @@ func (x *Index) store() {
 	// Compressed DWARF must be unpacked whole to read any of it, which costs
 	// more than compiling the rest of it now.
 	info := x.file.Section(".debug_info")
-	finish := elffile.Compressed(info) && info.Size >= minStored && x.compiled.Load() > 0
+	finish := elffile.Compressed(info) && info.Size >= minPacked && x.compiled.Load() > 0
 	if !finish && x.compiled.Load() < minStored || x.cacheName() == "" || x.file.Changed() || x.finder.Context.Err() != nil {
 		return
 	}

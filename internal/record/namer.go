@@ -8,33 +8,30 @@ import (
 	"time"
 
 	"github.com/unspool/unspool/image"
+	"github.com/unspool/unspool/internal/source"
 	"github.com/unspool/unspool/profile"
 )
 
-// A sample is on disk within a second. It waits up to 200 ms in the source, up
-// to namingPeriod here, and then up to twice debugPatience for its names.
-const (
-	namingPeriod  = 400 * time.Millisecond
-	debugPatience = 150 * time.Millisecond
-)
+// A sample is on disk within a second: it waits up to source.TickPeriod in the
+// source, and then up to twice debugPatience for its names.
+const debugPatience = 150 * time.Millisecond
 
 // A namer names new locations and flushes the profile, on its own goroutine.
 type namer struct {
-	out      *profile.Writer
-	counters *Counters
-	failed   func()
-	stop     chan struct{}
-	stopped  chan struct{}
+	out     *profile.Writer
+	failed  func()
+	woken   chan struct{} // closed to finish
+	stopped chan struct{}
 
 	mu      sync.Mutex
 	modules []*moduleNames
 	noted   map[string]bool
 }
 
-func startNamer(out *profile.Writer, counters *Counters, failed func()) *namer {
+func startNamer(out *profile.Writer, failed func()) *namer {
 	n := &namer{
-		out: out, counters: counters, failed: sync.OnceFunc(failed),
-		stop: make(chan struct{}), stopped: make(chan struct{}), noted: map[string]bool{},
+		out: out, failed: sync.OnceFunc(failed),
+		woken: make(chan struct{}, 1), stopped: make(chan struct{}), noted: map[string]bool{},
 	}
 	go n.run()
 	return n
@@ -61,26 +58,20 @@ func (n *namer) note(text string) {
 
 func (n *namer) run() {
 	defer close(n.stopped)
-	start := time.Now()
-	tick := time.NewTicker(namingPeriod)
-	defer tick.Stop()
-	var flushed uint64
-	for {
-		select {
-		case <-n.stop:
-			for n.namePending() {
-				n.flush()
-			}
-			return
-		case <-tick.C:
-			samples := n.counters.Samples.Load()
-			if samples != flushed {
-				n.out.SetProgress(profile.Progress{Duration: time.Since(start), Lost: n.counters.Lost.Load()})
-			}
-			flushed = samples
-			n.namePending()
-			n.flush()
-		}
+	for range n.woken {
+		n.namePending()
+		n.flush()
+	}
+	for n.namePending() {
+		n.flush()
+	}
+}
+
+// wake has the namer name and flush what there is, as soon as it is free.
+func (n *namer) wake() {
+	select {
+	case n.woken <- struct{}{}:
+	default:
 	}
 }
 
@@ -117,13 +108,13 @@ func (n *namer) keepFlushing(done <-chan struct{}) {
 		select {
 		case <-done:
 			return
-		case <-time.After(namingPeriod):
+		case <-time.After(source.TickPeriod):
 		}
 	}
 }
 
 // finish names all that is left.
 func (n *namer) finish() {
-	close(n.stop)
+	close(n.woken)
 	<-n.stopped
 }

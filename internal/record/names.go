@@ -5,7 +5,6 @@ package record
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -13,7 +12,8 @@ import (
 	"time"
 
 	"github.com/unspool/unspool/image"
-	"github.com/unspool/unspool/internal/format/kallsyms"
+	"github.com/unspool/unspool/internal/cache"
+	"github.com/unspool/unspool/internal/live"
 	"github.com/unspool/unspool/internal/names"
 	"github.com/unspool/unspool/profile"
 )
@@ -32,7 +32,7 @@ type moduleNames struct {
 	id     profile.ModuleID
 	module profile.Module
 	image  *image.Image
-	kernel func() *kallsyms.Table
+	kernel *live.Kernel
 
 	mu      sync.Mutex
 	pending []request
@@ -67,20 +67,9 @@ type piece struct {
 func newModuleNames(out *profile.Writer, id profile.ModuleID, m profile.Module, im *image.Image) *moduleNames {
 	names := &moduleNames{out: out, id: id, module: m, image: im, functions: map[image.Decl]*function{}, pieces: map[pieceKey]*piece{}}
 	if m.Kind == profile.Kernel {
-		names.kernel = sync.OnceValue(loadKallsyms)
+		names.kernel = live.NewKernel(cache.Default())
 	}
 	return names
-}
-
-// loadKallsyms gives an empty table if the kernel hides its symbols.
-func loadKallsyms() *kallsyms.Table {
-	f, err := os.Open("/proc/kallsyms")
-	if err != nil {
-		return new(kallsyms.Table)
-	}
-	defer f.Close()
-	table, _ := kallsyms.Parse(f)
-	return table
 }
 
 func (m *moduleNames) request(id profile.LocationID, addr uint64, running bool) {
@@ -113,7 +102,8 @@ func (m *moduleNames) prepare() bool {
 	go func() {
 		defer close(ready)
 		if m.kernel != nil {
-			m.kernel()
+			m.kernel.Find(uint64(addrs[0]))
+			m.kernel.Find(uint64(addrs[len(addrs)-1])) // which may be in a module
 		} else if !m.image.Changed() {
 			m.image.Prepare(addrs)
 		}
@@ -180,8 +170,8 @@ func (m *moduleNames) symbol(addr image.Addr) (image.Symbol, bool) {
 	if m.kernel == nil {
 		return m.image.Symbol(addr)
 	}
-	name, start, end, ok := m.kernel().Find(uint64(addr))
-	return image.Symbol{Name: name, Start: image.Addr(start), End: image.Addr(end)}, ok
+	f, ok := m.kernel.Find(uint64(addr))
+	return image.Symbol{Name: f.Name, Start: image.Addr(f.Start), End: image.Addr(f.End)}, ok
 }
 
 func (m *moduleNames) nameAll(requests []request, withDebugInfo bool) {
@@ -202,7 +192,7 @@ func (m *moduleNames) nameAll(requests []request, withDebugInfo bool) {
 		frames := make([]profile.Frame, len(m.frames))
 		for i := range frames {
 			f := &m.frames[i]
-			frames[i] = profile.Frame{Function: m.function(f, symbol.Start, i == len(frames)-1), File: f.File, Line: f.Line}
+			frames[i] = profile.Frame{Function: m.function(f.Decl, symbol, i == len(frames)-1), File: f.File, Line: f.Line}
 		}
 		var code profile.CodeID
 		if found {
@@ -212,19 +202,18 @@ func (m *moduleNames) nameAll(requests []request, withDebugInfo bool) {
 	}
 }
 
-// function returns the source function of a frame in the code that starts at start.
-func (m *moduleNames) function(frame *image.Frame, start image.Addr, outermost bool) profile.FunctionID {
-	decl := frame.Decl
+// function returns the source function of a frame in some code.
+func (m *moduleNames) function(decl image.Decl, code image.Symbol, outermost bool) profile.FunctionID {
 	if decl.Name == "" {
-		decl = image.Decl{Name: profile.Unnamed(m.module.Path, uint64(start))}
+		decl = image.Decl{Name: profile.Unnamed(m.module.Path, uint64(code.Start))}
 	}
 	if decl.File != "" {
 		decl.File = path.Clean(decl.File) // units reach one header by many paths
 	}
 	f := m.functions[decl]
 	symbol := decl.Name
-	if outermost && frame.Function != decl.Name && isBetterName(names.Original(frame.Function), decl.Name) {
-		symbol = names.Original(frame.Function)
+	if outermost && code.Name != decl.Name && isBetterName(names.Original(code.Name), decl.Name) {
+		symbol = names.Original(code.Name)
 	}
 	if f == nil {
 		f = &function{m.out.AddFunction(profile.Function{Symbol: symbol, Module: m.id, File: decl.File, Line: decl.Line}), symbol}

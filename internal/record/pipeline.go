@@ -42,6 +42,7 @@ type Pipeline struct {
 	started bool
 	origin  time.Duration // the time of the first event
 	latest  time.Duration
+	saved   time.Duration // the latest that the profile has been told of
 
 	// While a table loads, every event waits in the queue, to keep their order.
 	queue       []arrival
@@ -61,7 +62,7 @@ type arrival struct {
 // New starts a Pipeline. If out cannot be written, failed is called, once.
 func New(a *arch.Arch, out *profile.Writer, binaries *live.Binaries, failed func()) *Pipeline {
 	p := &Pipeline{out: out, binaries: binaries, walker: unwind.NewWalker(a), stacks: 1, windows: make(unwind.Windows, 1)}
-	p.namer = startNamer(out, &p.Counters, failed)
+	p.namer = startNamer(out, failed)
 	p.tasks = tasks{out: out, processes: map[int]*process{}, ended: binaries.Forget}
 	p.code = codeResolver{out: out, binaries: binaries, namer: p.namer, modules: map[*live.Binary]*module{}}
 	p.snapshot.Memory = &p.windows
@@ -105,13 +106,21 @@ func (p *Pipeline) resume(limit int) {
 }
 
 // Idle implements source.Sink.
-func (p *Pipeline) Idle(lost uint64) {
-	p.Counters.Lost.Store(lost)
+func (p *Pipeline) Idle() {
 	p.resume(maxQueued)
 	p.code.round++
 	if p.binaries.Len() > p.sweepAt && len(p.queue) == 0 {
 		p.sweep()
 	}
+}
+
+// Tick implements source.Sink.
+func (p *Pipeline) Tick(lost uint64) {
+	if p.Counters.Lost.Store(lost); p.latest > p.saved {
+		p.out.SetProgress(profile.Progress{Duration: p.latest, Lost: lost})
+		p.saved = p.latest
+	}
+	p.namer.wake()
 }
 
 // sweep closes the binaries that nothing maps and no sample was in. A build or

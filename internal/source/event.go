@@ -12,10 +12,15 @@ import (
 type Sink interface {
 	// Handle must not keep e, or anything that e points to. See Event.Clone.
 	Handle(e *Event)
-	// Idle says that the source has nothing more for now. It is called several
-	// times a second, with the number of samples lost so far.
-	Idle(lost uint64)
+	// Idle says that the source has nothing more for now.
+	Idle()
+	// Tick follows Idle once in each TickPeriod, and at the end, with the
+	// number of samples lost so far.
+	Tick(lost uint64)
 }
+
+// TickPeriod is how long an event can wait in a source.
+const TickPeriod = 500 * time.Millisecond
 
 // A Kind is a kind of Event.
 type Kind uint8

@@ -33,11 +33,9 @@ func (p *printer) print(addrs []image.Addr) []byte {
 	for _, addr := range addrs {
 		p.frames = p.image.Frames(p.frames[:0], addr)
 		if last := len(p.frames) - 1; last >= 0 && p.frames[last].Function == "" {
-			start := addr
 			if symbol, ok := p.image.Symbol(addr); ok {
-				start = symbol.Start
+				p.frames[last].Function = profile.Unnamed(p.image.Path(), uint64(symbol.Start))
 			}
-			p.frames[last].Function = profile.Unnamed(p.image.Path(), uint64(start))
 		}
 		if p.format.JSON {
 			p.printJSON(addr)

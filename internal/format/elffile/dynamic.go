@@ -3,8 +3,6 @@ package elffile
 import (
 	"debug/elf"
 	"iter"
-
-	"github.com/unspool/unspool/internal/wire"
 )
 
 // Dynamic returns the value of the first entry of the dynamic segment that has
@@ -66,16 +64,28 @@ func (f *File) dynamicSymbolCount() uint64 {
 }
 
 // A Relocation says what the dynamic linker stores at an address: a symbol's
-// address or, if Symbol is "", a value that it derives from Addend.
+// address or, if it has none, a value that it derives from Addend.
 type Relocation struct {
 	Addr   uint64
 	Kind   uint32
-	Symbol string
 	Addend uint64
+
+	symbols *symbolTable
+	index   uint64
+}
+
+// Symbol returns the name of the relocation's symbol, or "".
+func (r Relocation) Symbol() string {
+	if r.symbols == nil {
+		return ""
+	}
+	return r.symbols.name(r.symbols.entry(r.index))
 }
 
 // Relocations yields the relocations with addends that are applied at load time.
-func (f *File) Relocations() iter.Seq[Relocation] {
+// A large library has a million that only add its load address. Unless
+// withRelative is set, those are skipped where the linker has counted them.
+func (f *File) Relocations(withRelative bool) iter.Seq[Relocation] {
 	return func(yield func(Relocation) bool) {
 		word := f.WordSize()
 		kindBits := 8
@@ -87,13 +97,18 @@ func (f *File) Relocations() iter.Seq[Relocation] {
 			if s.Type != elf.SHT_RELA || s.Flags&elf.SHF_ALLOC == 0 {
 				continue
 			}
-			for r := f.Reader(f.Raw(s)); r.Len() >= 3*word; {
+			r := f.Reader(f.Raw(s))
+			if start, _ := f.Dynamic(elf.DT_RELA); start == s.Addr && !withRelative {
+				relative, _ := f.Dynamic(elf.DT_RELACOUNT)
+				r.Skip(relative * 3 * uint64(word))
+			}
+			for r.Len() >= 3*word {
 				rel := Relocation{Addr: r.Uint(word)}
 				info := r.Uint(word)
 				index := info >> kindBits
 				rel.Kind, rel.Addend = uint32(info&(1<<kindBits-1)), r.Uint(word)
 				if index != 0 {
-					rel.Symbol = wire.StringAt(symbols.names, uint64(symbols.entry(index).name))
+					rel.symbols, rel.index = &symbols, index
 				}
 				if !yield(rel) {
 					return

@@ -2,7 +2,7 @@ package elffile
 
 import (
 	"debug/elf"
-	"math/bits"
+	"math"
 	"slices"
 	"sort"
 	"strings"
@@ -12,7 +12,9 @@ import (
 
 // A Symbol names a range of code.
 type Symbol struct {
-	Name       string
+	// Name is the most familiar of the range's aliases, and Last is the one
+	// that stands last in the table.
+	Name, Last string
 	Start, End uint64
 	// Sized is clear for a bare label. Its End is only the next symbol.
 	Sized bool
@@ -71,38 +73,71 @@ func (t *symbolTable) name(e symbolEntry) string { return wire.StringAt(t.names,
 
 // Symbols finds the code symbols of one table by address.
 type Symbols struct {
-	table symbolTable
-	// sorted holds each symbol's distance from base above its index, so that
-	// it sorts as plain numbers.
-	sorted    []uint64
-	base      uint64
-	indexBits int
-	files     []uint64 // the indexes of the STT_FILE symbols
+	table  symbolTable
+	sorted []indexedSymbol
+	base   uint64
+	files  []uint64 // the indexes of the STT_FILE symbols
+}
+
+// An indexedSymbol has addresses less Symbols.base, so a table covers 4 GiB.
+type indexedSymbol struct {
+	start, end uint32
+	// reach is the highest end of this symbol and all before it.
+	reach uint32
+	index uint32
 }
 
 // Symbols indexes the table of a kind, SHT_SYMTAB or SHT_DYNSYM. It returns nil
 // if that has no code symbols.
 func (f *File) Symbols(kind elf.SectionType) *Symbols {
 	s := &Symbols{table: f.table(kind)}
-	count := s.table.len()
-	s.indexBits = bits.Len64(count)
-	if load := f.Segment(elf.PT_LOAD); load != nil {
-		s.base = load.Vaddr
+	for _, p := range slices.Backward(f.Progs) {
+		if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 {
+			s.base = p.Vaddr
+		}
 	}
-	s.sorted = make([]uint64, 0, count)
-	for i := range count {
+	s.sorted = make([]indexedSymbol, 0, s.table.len())
+	for i := range s.table.len() {
 		e := s.table.entry(i)
 		if elf.ST_TYPE(e.info) == elf.STT_FILE {
 			s.files = append(s.files, i)
-		} else if s.isCode(e) && bits.Len64(e.value-s.base)+s.indexBits <= 64 {
-			s.sorted = append(s.sorted, (e.value-s.base)<<s.indexBits|i)
+		} else if start := e.value - s.base; start|e.size|(start+e.size) <= math.MaxUint32 && s.isCode(e) {
+			s.sorted = append(s.sorted, indexedSymbol{start: uint32(start), end: uint32(start + e.size), index: uint32(i)})
 		}
 	}
 	if len(s.sorted) == 0 {
 		return nil
 	}
-	slices.Sort(s.sorted)
+	s.sorted = sortByStart(s.sorted)
+	var reach uint32
+	for i := range s.sorted {
+		reach = max(reach, s.sorted[i].end)
+		s.sorted[i].reach = reach
+	}
 	return s
+}
+
+// sortByStart is a stable radix sort, which is several times quicker than
+// comparing on the 100,000 symbols of a large library.
+func sortByStart(symbols []indexedSymbol) []indexedSymbol {
+	const digitBits = 8
+	spare := make([]indexedSymbol, len(symbols))
+	for shift := 0; shift < 32; shift += digitBits {
+		var next [1<<digitBits + 1]int
+		for _, s := range symbols {
+			next[int(uint8(s.start>>shift))+1]++
+		}
+		for digit := 1; digit < len(next); digit++ {
+			next[digit] += next[digit-1]
+		}
+		for _, s := range symbols {
+			digit := uint8(s.start >> shift)
+			spare[next[digit]] = s
+			next[digit]++
+		}
+		symbols, spare = spare, symbols
+	}
+	return symbols
 }
 
 func (s *Symbols) isCode(e symbolEntry) bool {
@@ -116,89 +151,77 @@ func (s *Symbols) isCode(e symbolEntry) bool {
 		// Assembly often has no .type. "$x" and its like only mark code and data.
 		name := s.table.name(e)
 		return s.table.file.IsCode(e.value) && !strings.HasPrefix(name, "$") && !strings.HasPrefix(name, ".L")
+	default:
+		return false
 	}
-	return false
-}
-
-func (s *Symbols) at(position int) (start, index uint64) {
-	packed := s.sorted[position]
-	return s.base + packed>>s.indexBits, packed & (1<<s.indexBits - 1)
 }
 
 // Find returns the symbol that covers addr. A nil Symbols has none.
 func (s *Symbols) Find(addr uint64) (Symbol, bool) {
-	if s == nil || addr < s.base || bits.Len64(addr-s.base)+s.indexBits > 64 {
+	if s == nil || addr-s.base > math.MaxUint32 {
 		return Symbol{}, false
 	}
-	next, _ := slices.BinarySearch(s.sorted, (addr-s.base)<<s.indexBits|(1<<s.indexBits-1))
-	if next == 0 {
-		return Symbol{}, false
-	}
+	at := uint32(addr - s.base)
+	next := sort.Search(len(s.sorted), func(i int) bool { return s.sorted[i].start > at })
 
 	// Aliases, labels and second entry points may lie between a function's
 	// symbol and addr.
-	const lookBack = 64
+	const lookBack = 1024
 	var best Symbol
-	nearestIsLabel := true
-	nearest, _ := s.at(next - 1)
-	for position := next - 1; position >= max(0, next-lookBack); position-- {
-		start, index := s.at(position)
-		if best.Sized && start != best.Start {
-			break
-		}
-		e := s.table.entry(index)
-		nearestIsLabel = nearestIsLabel && (start != nearest || e.size == 0)
-		if addr-start >= e.size {
+	for i := next - 1; i >= max(0, next-lookBack) && s.sorted[i].reach > at; i-- {
+		if s.sorted[i].end <= at {
 			continue
 		}
-		found := Symbol{Name: s.table.name(e), Start: start, End: start + e.size, Sized: true, index: index}
-		if !best.Sized || found.outranks(best) {
+		found := s.symbol(i)
+		if best.Sized && found.Start != best.Start {
+			break
+		}
+		if found.End > best.End {
 			best = found
+		} else if found.End == best.End && obscurity(found.Name) < obscurity(best.Name) {
+			best.Name = found.Name
 		}
 	}
 	if !best.Sized {
-		if !nearestIsLabel {
-			return Symbol{}, false
-		}
 		if best = s.label(next); addr >= best.End {
 			return Symbol{}, false
 		}
 	}
-	best.owner = s
 	best.File, _, _ = s.fileOf(best.index)
-	// A static symbol table spells a versioned symbol "name@@VERSION".
-	best.Name, _, _ = strings.Cut(best.Name, "@@")
+	// A static symbol table spells a versioned symbol "name@VERSION".
+	best.Name, _, _ = strings.Cut(best.Name, "@")
 	return best, true
 }
 
-// outranks chooses among aliases: malloc is a better name than __libc_malloc.
-// Between equals the later one stays, since globals follow locals.
-func (s Symbol) outranks(later Symbol) bool {
-	if s.End != later.End {
-		return s.End > later.End
-	}
-	return obscurity(s.Name) < obscurity(later.Name)
+func (s *Symbols) symbol(position int) Symbol {
+	e := s.sorted[position]
+	name := s.table.name(s.table.entry(uint64(e.index)))
+	return Symbol{Name: name, Last: name, Start: s.base + uint64(e.start), End: s.base + uint64(e.end), Sized: e.end > e.start, owner: s, index: uint64(e.index)}
 }
 
+// obscurity ranks aliases: free is a better name than __libc_free, or than the
+// outdated cfree@GLIBC_2.2.5.
 func obscurity(name string) int {
-	underscores := len(name) - len(strings.TrimLeft(name, "_"))
-	if strings.Count(name, "@") == 1 { // an outdated version of a symbol
-		return underscores + 100
+	rank := 2 * (len(name) - len(strings.TrimLeft(name, "_")))
+	if strings.Count(name, "@") == 1 {
+		rank++
 	}
-	return underscores
+	return rank
 }
 
-// label returns the symbol before position next, which has no size.
+// label returns the symbol before position next if that is a label, which is
+// one without a size that is no part of any function.
 func (s *Symbols) label(next int) Symbol {
-	start, index := s.at(next - 1)
-	e := s.table.entry(index)
-	label := Symbol{Name: s.table.name(e), Start: start, End: start + 1, index: index}
-	if sections := s.table.file.Sections; int(e.section) < len(sections) {
-		label.End = sections[e.section].Addr + sections[e.section].Size
+	if next == 0 || s.sorted[next-1].reach > s.sorted[next-1].start {
+		return Symbol{}
+	}
+	label := s.symbol(next - 1)
+	label.End = label.Start + 1
+	if sections, own := s.table.file.Sections, s.table.entry(label.index).section; int(own) < len(sections) {
+		label.End = sections[own].Addr + sections[own].Size
 	}
 	if next < len(s.sorted) {
-		following, _ := s.at(next)
-		label.End = min(label.End, following)
+		label.End = min(label.End, s.base+uint64(s.sorted[next].start))
 	}
 	return label
 }

@@ -115,8 +115,8 @@ func findModule(f *elffile.File, tableAddr, namesAddr uint64) []uint64 {
 	word := uint64(f.WordSize())
 	// Some linkers leave relocated words zero in the file.
 	relocated := map[uint64]uint64{}
-	for rel := range f.Relocations() {
-		if rel.Symbol == "" {
+	for rel := range f.Relocations(true) {
+		if rel.Symbol() == "" {
 			relocated[rel.Addr] = rel.Addend
 		}
 	}

@@ -5,27 +5,44 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
 	"io"
 	"slices"
 	"sort"
 	"strconv"
+
+	"github.com/unspool/unspool/internal/wire"
 )
 
 // A Table holds the kernel's functions.
 type Table struct {
-	symbols []symbol
+	// entries are an address and the offset of a name, in order of address. An
+	// empty name only ends the function before it.
+	entries []byte
 	names   []byte
+	// textEnd is where the code of the kernel proper ends, or zero.
+	textEnd uint64
 }
 
-type symbol struct {
-	addr            uint64
-	nameAt, nameEnd uint32 // empty for data, which only ends the function before it
+const entrySize = 12
+
+// A Function is a named range of the kernel's code.
+type Function struct {
+	Name       string
+	Start, End uint64
 }
 
 // Parse reads lines of "ADDRESS TYPE NAME [MODULE]". A reader without privilege
 // is shown every address as zero, which gives an empty Table.
 func Parse(text io.Reader) (*Table, error) {
-	t := &Table{}
+	type symbol struct {
+		addr uint64
+		name uint32
+	}
+	var symbols []symbol
+	t := &Table{names: []byte{0}}
 	lines := bufio.NewScanner(text)
 	lines.Buffer(make([]byte, 64<<10), 64<<10)
 	for lines.Scan() {
@@ -34,19 +51,32 @@ func Parse(text io.Reader) (*Table, error) {
 		if err != nil || addr == 0 || len(rest) < 3 {
 			continue
 		}
+		s := symbol{addr: addr}
 		name, _, _ := bytes.Cut(rest[2:], []byte("\t"))
-		start := uint32(len(t.names))
-		if kind := rest[0] | 0x20; kind == 't' || kind == 'w' {
-			t.names = append(t.names, name...)
+		if kind := rest[0] | 0x20; string(name) == "_etext" {
+			t.textEnd = addr
+		} else if kind == 't' || kind == 'w' {
+			s.name, t.names = uint32(len(t.names)), append(append(t.names, name...), 0)
 		}
-		t.symbols = append(t.symbols, symbol{addr, start, uint32(len(t.names))})
+		symbols = append(symbols, s)
 	}
-	// The kernel sorts its own symbols, but not those of modules.
-	byAddr := func(a, b symbol) int { return cmp.Compare(a.addr, b.addr) }
-	if !slices.IsSortedFunc(t.symbols, byAddr) {
-		slices.SortStableFunc(t.symbols, byAddr)
+	// The kernel sorts its own symbols, but not those of modules. Of the names
+	// of one address, it lists the best first.
+	slices.SortStableFunc(symbols, func(a, b symbol) int { return cmp.Compare(a.addr, b.addr) })
+	t.entries = make([]byte, 0, entrySize*len(symbols))
+	for i, s := range symbols {
+		if i == 0 || s.addr != symbols[i-1].addr || symbols[i-1].name == 0 {
+			t.entries = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint64(t.entries, s.addr), s.name)
+		}
 	}
 	return t, lines.Err()
+}
+
+func (t *Table) len() int          { return len(t.entries) / entrySize }
+func (t *Table) addr(i int) uint64 { return binary.LittleEndian.Uint64(t.entries[i*entrySize:]) }
+
+func (t *Table) after(addr uint64) int {
+	return sort.Search(t.len(), func(i int) bool { return t.addr(i) > addr })
 }
 
 // maxFunctionSize keeps the last function of a module from reaching to the next
@@ -54,21 +84,41 @@ func Parse(text io.Reader) (*Table, error) {
 const maxFunctionSize = 256 << 10
 
 // Find returns the function that holds addr.
-func (t *Table) Find(addr uint64) (name string, start, end uint64, ok bool) {
-	next := sort.Search(len(t.symbols), func(i int) bool { return t.symbols[i].addr > addr })
+func (t *Table) Find(addr uint64) (Function, bool) {
+	next := t.after(addr)
 	if next == 0 {
-		return "", 0, 0, false
+		return Function{}, false
 	}
-	s := t.symbols[next-1]
-	// Of the names of one address, the kernel lists the best first.
-	for i := next - 2; i >= 0 && t.symbols[i].addr == s.addr; i-- {
-		if t.symbols[i].nameEnd > t.symbols[i].nameAt {
-			s = t.symbols[i]
-		}
+	name := binary.LittleEndian.Uint32(t.entries[next*entrySize-4:])
+	f := Function{Name: wire.StringAt(t.names, uint64(name)), Start: t.addr(next - 1)}
+	if f.End = f.Start + min(maxFunctionSize, ^f.Start); next < t.len() {
+		f.End = min(f.End, t.addr(next))
 	}
-	end = s.addr + min(maxFunctionSize, ^s.addr)
-	if next < len(t.symbols) {
-		end = min(end, t.symbols[next].addr)
+	if f.Name == "" || addr >= f.End {
+		return Function{}, false
 	}
-	return string(t.names[s.nameAt:s.nameEnd]), s.addr, end, s.nameEnd > s.nameAt && addr < end
+	return f, true
+}
+
+// Permanent returns, for Load, the functions that cannot change before the next
+// boot. It returns nil if it cannot tell which those are.
+func (t *Table) Permanent() []byte {
+	if t.textEnd == 0 {
+		return nil
+	}
+	const largestKernel = 256 << 20 // and modules are further away than that
+	entries := t.entries[t.after(t.textEnd-largestKernel)*entrySize : t.after(t.textEnd)*entrySize]
+	data := slices.Concat(binary.LittleEndian.AppendUint32(nil, uint32(len(entries))), entries, t.names)
+	return binary.LittleEndian.AppendUint32(data, crc32.ChecksumIEEE(data))
+}
+
+// Load reads the result of Permanent, and takes it over.
+func Load(data []byte) (*Table, error) {
+	r := wire.At(data, 0, false)
+	t := &Table{entries: r.Bytes(uint64(r.U32()))}
+	t.names = r.Bytes(uint64(r.Len() - 4))
+	if sum := r.U32(); r.Failed() || sum != crc32.ChecksumIEEE(data[:len(data)-4]) {
+		return nil, errors.New("the stored kernel symbols are damaged")
+	}
+	return t, nil
 }

@@ -4,6 +4,8 @@ package cfi
 
 import (
 	"cmp"
+	"encoding/binary"
+	"math/bits"
 	"slices"
 	"sort"
 	"sync"
@@ -96,8 +98,11 @@ func (t *Table) entry(i int) indexed {
 	if t.searchTable == nil {
 		return t.index[i]
 	}
-	r := wire.Reader{Data: t.searchTable, Pos: i * searchEntrySize, BigEndian: t.arch.BigEndian}
-	return indexed{t.headerAddr + uint64(r.Int(4)), t.headerAddr + uint64(r.Int(4)) - t.frames.Addr}
+	pair := binary.LittleEndian.Uint64(t.searchTable[i*searchEntrySize:])
+	if t.arch.BigEndian {
+		pair = bits.RotateLeft64(bits.ReverseBytes64(pair), 32)
+	}
+	return indexed{t.headerAddr + uint64(int32(pair)), t.headerAddr + uint64(int32(pair>>32)) - t.frames.Addr}
 }
 
 // after returns the position of the first entry that starts above addr.

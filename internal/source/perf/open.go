@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -38,7 +39,8 @@ type Sampler struct {
 	onThread chan func()
 	tid      int
 	rings    []*ring
-	wake     *os.File // an eventfd that ends Run
+	watch    *os.File
+	stopped  atomic.Bool
 }
 
 // Open prepares to sample an event at a rate. An empty name picks cycles where
@@ -51,11 +53,7 @@ func Open(eventName string, rate int) (*Sampler, error) {
 	if err != nil {
 		return nil, err
 	}
-	wake, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
-	if err != nil {
-		return nil, os.NewSyscallError("eventfd", err)
-	}
-	s := &Sampler{Arch: perfevent.AMD64.Arch, onThread: make(chan func()), wake: os.NewFile(uintptr(wake), "eventfd")}
+	s := &Sampler{Arch: perfevent.AMD64.Arch, onThread: make(chan func())}
 	go func() {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
@@ -72,6 +70,9 @@ func Open(eventName string, rate int) (*Sampler, error) {
 	}
 	if err == nil {
 		err = s.mapRings(len(cpus))
+	}
+	if err == nil {
+		s.watch, err = s.watchRings()
 	}
 	if err != nil {
 		s.Close()
@@ -95,7 +96,7 @@ func (s *Sampler) Start(cmd *exec.Cmd) (err error) {
 // Close ends all sampling. The command runs on.
 func (s *Sampler) Close() {
 	s.closeRings()
-	_ = s.wake.Close()
+	_ = s.watch.Close()
 	close(s.onThread)
 }
 

@@ -73,8 +73,11 @@ func (s *Sampler) mapRings(cpus int) error {
 
 func (s *Sampler) mapRing(r *ring, size int) (err error) {
 	if r.holdsSamples {
-		// Waking costs more than walking, so let a few samples gather.
-		r.attr.Wakeup = uint32(size / 4)
+		// Waking costs as much as walking 20 samples, so let them gather. The
+		// rest of the ring must last while the reader waits for a CPU.
+		const sampleSize, patience = 64 << 10, 30 * time.Millisecond
+		reserve := int(time.Duration(r.attr.Sample)*patience/time.Second) * sampleSize
+		r.attr.Wakeup = uint32(min(max(size-reserve, size/4), size/2))
 	} else {
 		size = min(size/4, largestTaskLog)
 	}

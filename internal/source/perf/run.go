@@ -3,51 +3,80 @@
 package perf
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/unspool/unspool/internal/source"
 )
 
-// idleMillis bounds how long a sample waits in a ring that is slow to fill.
-const idleMillis = 200
+// watchRings returns a file that becomes readable when a ring wants reading.
+// Go's own poller waits for that with one sleeping thread. A blocking system
+// call would wake the runtime's monitor too, which doubles the cost of a round.
+func (s *Sampler) watchRings() (*os.File, error) {
+	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("epoll_create1", err)
+	}
+	err = unix.SetNonblock(fd, true)
+	watch := os.NewFile(uintptr(fd), "perf rings")
+	for _, r := range s.rings {
+		err = cmp.Or(err, unix.EpollCtl(fd, unix.EPOLL_CTL_ADD, r.fd, &unix.EpollEvent{Events: unix.EPOLLIN}))
+	}
+	return watch, os.NewSyscallError("epoll_ctl", err)
+}
 
 // Run passes events to sink until Stop is called, and then the last ones.
 func (s *Sampler) Run(sink source.Sink) error {
-	waits := []unix.PollFd{{Fd: int32(s.wake.Fd()), Events: unix.POLLIN}}
-	for _, r := range s.rings {
-		waits = append(waits, unix.PollFd{Fd: int32(r.fd), Events: unix.POLLIN})
+	watch, err := s.watch.SyscallConn()
+	if err != nil {
+		return err
 	}
 	m := merger{rings: s.rings, sink: sink}
-	for stopping := false; !stopping; {
-		if _, err := unix.Poll(waits, idleMillis); err != nil && !errors.Is(err, unix.EINTR) {
-			return os.NewSyscallError("poll", err)
+	for {
+		_ = s.watch.SetReadDeadline(time.Now().Add(source.TickPeriod))
+		if s.stopped.Load() {
+			break
 		}
-		if stopping = waits[0].Revents != 0; stopping {
-			for _, r := range s.rings {
-				_ = unix.IoctlSetInt(r.fd, unix.PERF_EVENT_IOC_DISABLE, 0)
-			}
+		err := watch.Read(func(uintptr) (done bool) {
+			m.drain()
+			return false
+		})
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
 		}
 		m.drain()
-		var lost uint64
-		for _, r := range s.rings {
-			if r.holdsSamples && stopping {
-				r.countLost()
-			}
-			if r.holdsSamples {
-				lost += r.lost
-			}
-		}
-		sink.Idle(lost)
+		sink.Tick(s.lost())
 	}
+	for _, r := range s.rings {
+		_ = unix.IoctlSetInt(r.fd, unix.PERF_EVENT_IOC_DISABLE, 0)
+	}
+	m.drain()
+	for _, r := range s.rings {
+		r.countLost()
+	}
+	sink.Tick(s.lost())
 	return nil
 }
 
+func (s *Sampler) lost() (samples uint64) {
+	for _, r := range s.rings {
+		if r.holdsSamples {
+			samples += r.lost
+		}
+	}
+	return samples
+}
+
 // Stop makes Run return. It may be called at any time, from any goroutine.
-func (s *Sampler) Stop() { _, _ = s.wake.Write([]byte{1, 0, 0, 0, 0, 0, 0, 0}) }
+func (s *Sampler) Stop() {
+	s.stopped.Store(true)
+	_ = s.watch.SetReadDeadline(time.Now())
+}
 
 // A merger reads all rings as one stream, in order of time.
 type merger struct {
@@ -91,6 +120,7 @@ func (m *merger) drain() {
 			m.active = slices.Delete(m.active, first, first+1)
 		}
 	}
+	m.sink.Idle()
 }
 
 func (m *merger) handle(r *ring) {
