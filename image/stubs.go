@@ -39,7 +39,7 @@ func (im *Image) stubAt(addr uint64) (stub, bool) {
 			break
 		}
 		start := s.Addr + offset
-		return stub{x86.DecodeStub(code[offset:offset+size], start, addr), start, start + size, s.Name}, true
+		return stub{x86.DecodeStub(code[offset:], int(size), start, addr), start, start + size, s.Name}, true
 	}
 	return stub{}, false
 }

@@ -3,6 +3,7 @@ package profile
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -71,7 +72,7 @@ func Read(input io.Reader) (*Profile, error) {
 		}
 	}
 	if !d.started {
-		return nil, errors.Join(errors.New("the profile has no header"), err)
+		return nil, cmp.Or(err, errors.New("the profile has no header"))
 	}
 	d.p.Unfinished = err
 	d.p.Duration = max(d.p.Duration, d.last.Time)

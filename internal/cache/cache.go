@@ -44,7 +44,7 @@ func (d Dir) root() (*os.Root, error) {
 	if err != nil {
 		return nil, err
 	}
-	if info, err := root.Stat("."); err != nil || !private(info) {
+	if info, err := root.Stat("."); err != nil || !owned(info) || writableByAll(info) {
 		_ = root.Close()
 		return nil, fmt.Errorf("the cache %s can be written by another user", d.Path)
 	}
@@ -58,7 +58,7 @@ func (d Dir) create() error {
 	}
 	for dir := d.Path; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		if info, err := os.Stat(dir); err == nil {
-			if dir != d.Path && !private(info) && info.Mode()&fs.ModeSticky == 0 && os.Geteuid() == 0 {
+			if os.Geteuid() == 0 && !owned(info) {
 				return fmt.Errorf("the cache %s would be inside another user's directory", d.Path)
 			}
 			break

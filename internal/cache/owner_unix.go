@@ -9,11 +9,12 @@ import (
 	"syscall"
 )
 
-// private reports whether a directory is this user's, and not writable by all.
-func private(info fs.FileInfo) bool {
+func owned(info fs.FileInfo) bool {
 	stat, ok := info.Sys().(*syscall.Stat_t)
-	return ok && int(stat.Uid) == os.Geteuid() && info.Mode().Perm()&0o002 == 0
+	return ok && int(stat.Uid) == os.Geteuid()
 }
+
+func writableByAll(info fs.FileInfo) bool { return info.Mode().Perm()&0o002 != 0 }
 
 // Stamp identifies one version of a file. Anyone can copy a build id into a
 // binary of their own, so an entry's name must depend on this as well.

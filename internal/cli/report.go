@@ -2,7 +2,7 @@ package cli
 
 import (
 	"bufio"
-	"errors"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -61,7 +61,7 @@ func (o *reportOptions) run(args []string) error {
 	r := report.New(p, tallies)
 	r.Width = terminalWidth(os.Stdout)
 	out := bufio.NewWriter(os.Stdout)
-	return errors.Join(o.print(out, r), out.Flush())
+	return cmp.Or(o.print(out, r), out.Flush())
 }
 
 func (o *reportOptions) print(out io.Writer, r *report.Report) (err error) {

@@ -34,15 +34,16 @@ type Stub struct {
 	Resolver bool
 }
 
-// DecodeStub reads the entry in code, which is at addr, as far as pc.
-func DecodeStub(code []byte, addr, pc uint64) Stub {
+// DecodeStub reads the entry that code starts with, which is at addr, as far as
+// pc. An instruction belongs to it if it starts within size bytes.
+func DecodeStub(code []byte, size int, addr, pc uint64) Stub {
 	var stub Stub
 	pushed := 0
-	for rest, known := code, true; known; {
+	for rest, known := code, true; known && len(code)-len(rest) < size; {
 		known = false
 		for _, in := range stubInstructions {
-			size := len(in.opcode) + in.operand
-			if !bytes.HasPrefix(rest, in.opcode) || size > len(rest) {
+			length := len(in.opcode) + in.operand
+			if !bytes.HasPrefix(rest, in.opcode) || length > len(rest) {
 				continue
 			}
 			if in.pushes && in.opcode[0] == 0xff {
@@ -51,7 +52,7 @@ func DecodeStub(code []byte, addr, pc uint64) Stub {
 			if addr+uint64(len(code)-len(rest)) == pc {
 				stub.Pushed, stub.Reached = pushed, true
 			}
-			if rest, known = rest[size:], true; in.loads && stub.Slot == 0 {
+			if rest, known = rest[length:], true; in.loads && stub.Slot == 0 {
 				stub.Slot = relative(code, rest, addr)
 			}
 			if in.pushes {
