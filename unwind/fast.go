@@ -1,36 +1,10 @@
 package unwind
 
-// A History remembers a thread's last complete stack, so that the next walk
-// can reuse the outer frames that have not changed. The zero value is ready.
-// A History belongs to one Walker. Reuse is exact: whatever History is passed,
-// even another thread's, the result is the same, and only the time differs.
-type History struct {
-	epoch  Epoch
-	frames []visited // outermost first, without the innermost frame
-}
-
-// visited is a state that a walk passed through, and the two reads that led to
-// it. A value that came from no memory repeats the other read.
-type visited struct {
-	pc, sp, fp  uint64
-	pcAt, pcRaw uint64
-	fpAt, fpRaw uint64
-	site        Site
-	node        Node
-}
-
-// intact returns how many of the outer frames would be found again, because
-// the words that led to them are still the same in window.
-func (h *History) intact(window Window) int {
-	for i := range h.frames {
-		f := &h.frames[i]
-		pc, pcOK := window.raw(f.pcAt)
-		fp, fpOK := window.raw(f.fpAt)
-		if !pcOK || !fpOK || pc != f.pcRaw || fp != f.fpRaw {
-			return i
-		}
-	}
-	return len(h.frames)
+// freshFrame is a frame that the fast gear has just walked.
+type freshFrame struct {
+	state
+	entry uint32
+	site  Site
 }
 
 // Stack walks s in the fast gear, and returns its stack as a Node of w.Tree
@@ -38,103 +12,117 @@ func (h *History) intact(window Window) int {
 // where a rule needs that. It does not allocate for a stack that it has seen.
 func (w *Walker) Stack(s *Snapshot, code Code, h *History) (Node, Stop) {
 	if epoch := code.Epoch(); h.epoch != epoch {
-		h.epoch, h.frames = epoch, h.frames[:0]
+		h.epoch = epoch
+		h.keep(0)
 	}
-	kept, stop := w.walkFast(s, code, h)
-	if stop == Unstopped {
+	w.cache.trim()
+	captured, missing := s.Memory.Window(s.Regs.Values[w.arch.SP])
+	if !s.Regs.Known.Has(w.arch.SP) || !s.Regs.Known.Has(w.arch.FP) || missing != Unstopped {
 		return w.stackPrecisely(s, code)
 	}
-
-	var node Node
-	if kept > 0 {
-		node = h.frames[kept-1].node
-	}
-	node = w.Tree.extend(node, w.fresh)
-	if stop == Root {
-		h.frames = h.frames[:kept]
-		for i := len(w.fresh) - 1; i > 0; i-- {
-			h.frames = append(h.frames, w.fresh[i])
+	window := captured.words()
+	kept, stop := w.walkFast(s, code, h, window)
+	switch stop {
+	case Unstopped:
+		return w.stackPrecisely(s, code)
+	case Root:
+		h.keep(kept)
+		return w.internAndRemember(h, window), Root
+	default:
+		var node Node
+		for i := len(w.fresh) - 1; i >= 0; i-- {
+			node = w.Tree.Child(node, w.fresh[i].site)
 		}
+		return node, stop
 	}
-	return node, stop
 }
 
 // walkFast leaves the frames that it walked in w.fresh, innermost first, and
 // returns how many outer frames of h complete them. Unstopped means that the
 // walk needs the precise gear.
-func (w *Walker) walkFast(s *Snapshot, code Code, h *History) (kept int, stop Stop) {
-	a, word := w.arch, w.word
-	sp, spKnown := s.Regs.Get(a.SP)
-	fp, fpKnown := s.Regs.Get(a.FP)
-	window, missing := s.Memory.Window(sp)
-	if !spKnown || !fpKnown || missing != Unstopped {
-		return 0, Unstopped
-	}
-	wordSize := uint64(a.WordSize)
-	// The walk can join the last one at any frame up to this one.
-	join := min(h.intact(window), len(h.frames)-1)
-	fresh := w.fresh[:0]
-	pc, tag, returningTag := s.PC, cacheTag(h.epoch, false), cacheTag(h.epoch, true)
-	var pcAt, pcRaw, fpAt, fpRaw uint64
+func (w *Walker) walkFast(s *Snapshot, code Code, h *History, window wordWindow) (kept int, stop Stop) {
+	past := h.frames[:h.intact(window)]
+	pc, sp, fp := s.PC, s.Regs.Values[w.arch.SP], s.Regs.Values[w.arch.FP]
+	tag := cacheTag(h.epoch, false)
+	w.fresh = w.fresh[:0]
+	id := w.cache.find(0, code, pc, tag)
+	for tag |= returningBit; id != 0; {
+		entry := &w.cache.entries[id]
+		w.fresh = append(w.fresh, freshFrame{state{pc, sp, fp}, id, entry.site})
 
-	for len(fresh) < MaxDepth {
-		entry, hit := w.slot(pc, tag)
-		if !hit && !w.fill(entry, code, pc, tag) {
-			stop = NoCode
-			break
-		}
-		fresh = append(fresh, visited{pc, sp, fp, pcAt, pcRaw, fpAt, fpRaw, entry.site, 0})
-
-		gait, base := gait(entry.tag&gaitMask), sp
+		gait, cfa := gait(entry.tag&gaitMask), sp
 		if gait == fromFP {
-			base = fp
+			cfa = fp
 		}
-		cfa := (base + uint64(entry.cfaOffset)) & word.mask
-		var ok bool
-		if gait <= fromFP {
-			pcAt = cfa - uint64(entry.pcWords)*wordSize
-			if pcRaw, ok = window.raw(pcAt); !ok {
-				if _, stop = s.Memory.Window(pcAt); cfa <= sp {
-					stop = Unstopped
-				}
-				break
-			}
-			pc, ok = word.decode(pcRaw), cfa > sp
-		} else if gait == fromLink && len(fresh) == 1 {
-			// No read leads to the caller, so there is nothing to compare later.
-			pcAt, pcRaw = 0, 0
-			pc, ok = s.Regs.Get(a.Link)
-			ok = ok && cfa >= sp
-		} else if gait == ends {
-			stop = entry.rule.End
+		cfa = (cfa + uint64(entry.cfaOffset)) & w.word.mask
+		pcAt := cfa - uint64(entry.pcBelow)
+		switch {
+		case gait <= fromFP && cfa > sp && window.holds(pcAt):
+			pc = w.word.decode(window.raw(pcAt))
+		case gait == fromLink && cfa >= sp && len(w.fresh) == 1 && s.Regs.Known.Has(w.arch.Link):
+			pc = s.Regs.Values[w.arch.Link]
+		case gait <= fromFP && cfa > sp:
+			_, stop = s.Memory.Window(pcAt)
+			return 0, stop
+		default:
+			return 0, w.cache.rules[id].End
 		}
-		if !ok {
-			break
+		// Reading a word for nothing is cheaper than a branch on whether
+		// fp was saved, which no predictor can learn.
+		fpAt := cfa - uint64(entry.fpBelow)
+		if entry.fpBelow == 0 {
+			fpAt = sp
 		}
-		fpAt, fpRaw = pcAt, pcRaw
-		if entry.fpWords != 0 {
-			fpAt = cfa - uint64(entry.fpWords)*wordSize
-			if fpRaw, ok = window.raw(fpAt); !ok {
-				break
-			}
-			fp = word.decode(fpRaw)
+		if !window.holds(fpAt) || len(w.fresh)+len(past) >= MaxDepth {
+			return 0, Unstopped
 		}
-		pc, sp, tag = pc&a.CodeMask, cfa, returningTag
+		if saved := w.word.decode(window.raw(fpAt)); entry.fpBelow != 0 {
+			fp = saved
+		}
+		pc, sp = pc&w.arch.CodeMask, cfa
 
-		for join >= 0 && h.frames[join].sp < sp {
-			join--
-		}
-		if join >= 0 {
-			if f := &h.frames[join]; f.sp == sp && f.pc == pc && f.fp == fp && len(fresh)+join < MaxDepth {
-				// The frame is the same, but it was reached by other reads.
-				f.pcAt, f.pcRaw, f.fpAt, f.fpRaw = pcAt, pcRaw, fpAt, fpRaw
-				kept, stop = join+1, Root
-				break
+		for len(past) > 0 && past[len(past)-1].sp <= sp {
+			if f := &past[len(past)-1]; f.sp == sp && f.pc == pc && (f.fp == fp || !f.needsFP) {
+				return len(past), Root
 			}
+			past = past[:len(past)-1]
+		}
+		// This is pcCache.next, which is too large for the compiler to inline.
+		if likely := entry.caller; w.cache.entries[likely].matches(pc, tag) {
+			id = likely
+		} else {
+			id = w.cache.find(id, code, pc, tag)
 		}
 	}
-	w.fresh = fresh
-	return kept, stop
+	return 0, NoCode
+}
+
+// internAndRemember adds the fresh frames of a complete stack to the tree, and
+// to the outer frames that h has.
+func (w *Walker) internAndRemember(h *History, window wordWindow) Node {
+	var caller pastFrame
+	if len(h.frames) > 0 {
+		caller = h.frames[len(h.frames)-1]
+	}
+	node, callerSP, needsFP := caller.node, caller.sp, caller.needsFP
+	for i := len(w.fresh) - 1; i > 0; i-- {
+		f := &w.fresh[i]
+		if node != 0 { // the root has no caller to read
+			entry := &w.cache.entries[f.entry]
+			pcAt := callerSP - uint64(entry.pcBelow)
+			h.reads = append(h.reads, pastRead{pcAt, window.raw(pcAt)})
+			if needsFP && entry.fpBelow != 0 {
+				fpAt := callerSP - uint64(entry.fpBelow)
+				h.reads, needsFP = append(h.reads, pastRead{fpAt, window.raw(fpAt)}), false
+			}
+			needsFP = needsFP || gait(entry.tag&gaitMask) == fromFP
+		}
+		node, callerSP = w.Tree.Child(node, f.site), f.sp
+		h.frames = append(h.frames, pastFrame{})
+		past := &h.frames[len(h.frames)-1]
+		past.state, past.node, past.reads, past.needsFP = f.state, node, int32(len(h.reads)), needsFP
+	}
+	return w.Tree.Child(node, w.fresh[0].site)
 }
 
 func (w *Walker) stackPrecisely(s *Snapshot, code Code) (Node, Stop) {

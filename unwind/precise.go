@@ -57,15 +57,14 @@ func (w *Walker) Frames(s *Snapshot, code Code, visit func(*Frame) bool) Stop {
 	frame := &p.frame
 	frame.PC, frame.Method, frame.Regs, frame.Saved = PC{Addr: s.PC}, ByRegisters, s.Regs, 0
 
-	epoch, interrupts := code.Epoch(), 0
+	w.cache.trim()
+	epoch, interrupts, id := code.Epoch(), 0, uint32(0)
 	for range MaxDepth {
-		tag := cacheTag(epoch, frame.PC.Returning)
-		entry, hit := w.slot(frame.PC.Addr, tag)
-		if !hit && !w.fill(entry, code, frame.PC.Addr, tag) {
+		if id = w.cache.next(id, code, frame.PC.Addr, cacheTag(epoch, frame.PC.Returning)); id == 0 {
 			return NoCode
 		}
-		rule := entry.rule
-		frame.Site = entry.site
+		rule := w.cache.rules[id]
+		frame.Site = w.cache.entries[id].site
 		if !visit(frame) {
 			return Unstopped
 		}
@@ -135,7 +134,7 @@ func (p *preciseWalk) step(rule *Rule) Stop {
 func (p *preciseWalk) elsewhere(sp uint64) bool {
 	const largestSignalFrame = 16 << 10 // with AMX state, x86-64's is 12 KB
 	window := p.memory.window
-	return sp-window.Addr > uint64(len(window.Bytes))+largestSignalFrame
+	return sp-window.addr > window.starts+largestSignalFrame
 }
 
 // restore gives the frame its caller's values of the changed registers.
@@ -146,8 +145,8 @@ func (p *preciseWalk) restore(changed arch.RegSet) {
 		loc, to := p.rule.regs[reg], &p.pending[reg]
 		if loc.Kind == AtCFA { // nearly always, so spare it the general case
 			addr := p.cfa + uint64(loc.Offset)
-			if raw, ok := p.memory.window.raw(addr); ok {
-				to.value, to.addr, to.inMemory, to.stop = p.word.decode(raw), addr, true, Unstopped
+			if p.memory.window.holds(addr) {
+				to.value, to.addr, to.inMemory, to.stop = p.word.decode(p.memory.window.raw(addr)), addr, true, Unstopped
 				continue
 			}
 		}

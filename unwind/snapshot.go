@@ -3,6 +3,7 @@ package unwind
 import (
 	"encoding/binary"
 	"math/bits"
+	"unsafe"
 
 	"github.com/unspool/unspool/arch"
 )
@@ -60,16 +61,28 @@ func (ws Windows) Window(addr uint64) (Window, Stop) {
 	return Window{}, NotCaptured
 }
 
-// raw returns the eight bytes at addr as a little-endian number.
-func (w *Window) raw(addr uint64) (uint64, bool) {
-	at := addr - w.Addr
-	if at >= uint64(len(w.Bytes)) || at+8 > uint64(len(w.Bytes)) {
-		return 0, false
-	}
-	return binary.LittleEndian.Uint64(w.Bytes[at : at+8]), true
+// A wordWindow is a Window that is read eight bytes at a time. The zero value
+// holds nothing.
+type wordWindow struct {
+	addr  uint64
+	bytes unsafe.Pointer
+	// starts counts the addresses from which eight bytes can be read.
+	starts uint64
 }
 
-// A wordFormat turns the result of Window.raw into the word at that address.
+func (w Window) words() wordWindow {
+	return wordWindow{w.Addr, unsafe.Pointer(unsafe.SliceData(w.Bytes)), uint64(max(0, len(w.Bytes)-7))}
+}
+
+func (w wordWindow) holds(addr uint64) bool { return addr-w.addr < w.starts }
+
+// raw returns the eight bytes at addr as a little-endian number. The window
+// must hold addr: checking that again would double the cost of a read.
+func (w wordWindow) raw(addr uint64) uint64 {
+	return binary.LittleEndian.Uint64((*[8]byte)(unsafe.Add(w.bytes, addr-w.addr))[:])
+}
+
+// A wordFormat turns the result of wordWindow.raw into the word at that address.
 type wordFormat struct {
 	bigEndian bool
 	unused    uint8  // bits of a uint64 that a word leaves over
@@ -91,12 +104,12 @@ func (f wordFormat) decode(raw uint64) uint64 {
 // A reader reads Memory through the window that it used last.
 type reader struct {
 	memory Memory
-	window Window
+	window wordWindow
 }
 
 func (r *reader) read(addr uint64, format wordFormat) (uint64, Stop) {
-	if raw, ok := r.window.raw(addr); ok {
-		return format.decode(raw), Unstopped
+	if r.window.holds(addr) {
+		return format.decode(r.window.raw(addr)), Unstopped
 	}
 	// The word may be at the end of a window, or span two.
 	var word [8]byte
@@ -105,7 +118,7 @@ func (r *reader) read(addr uint64, format wordFormat) (uint64, Stop) {
 		if stop != Unstopped {
 			return 0, stop
 		}
-		r.window = window
+		r.window = window.words()
 		n := copy(rest, window.Bytes[addr-window.Addr:])
 		rest, addr = rest[n:], addr+uint64(n)
 	}

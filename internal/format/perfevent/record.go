@@ -38,6 +38,7 @@ const (
 	recordMmap2  = 10
 
 	miscCommExec    = 1 << 13
+	miscMmapData = 1 << 13 // the mapping is not executable
 	miscMmapBuildID = 1 << 14
 )
 
@@ -124,6 +125,9 @@ func (d *Decoder) Decode(record []byte, e *source.Event) bool {
 		e.Kind = source.Sampled
 		d.sample(&r, e)
 	case recordMmap2:
+		if misc&miscMmapData != 0 {
+			return false
+		}
 		e.Kind, e.PID, e.TID = source.Mapped, id(&r), id(&r)
 		e.Mapping = mapping(&r, misc)
 	case recordComm:
