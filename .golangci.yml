@@ -2,6 +2,9 @@ version: "2"
 linters:
   default: standard
   enable: [bodyclose, errorlint, gocritic, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars]
+  settings:
+    misspell:
+      ignore-rules: [rela]
   exclusions:
     presets: [std-error-handling]
 formatters:

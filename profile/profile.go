@@ -15,16 +15,23 @@ import (
 	"github.com/unspool/unspool/unwind"
 )
 
-// Indexes into the tables of a Profile.
 type (
-	ModuleID   uint32
+	// A ModuleID is an index into Profile.Modules.
+	ModuleID uint32
+	// A FunctionID is an index into Profile.Functions.
 	FunctionID uint32
-	CodeID     uint32
+	// A CodeID is an index into Profile.Code.
+	CodeID uint32
+	// A LocationID is an index into Profile.Locations.
 	LocationID uint32
-	StackID    uint32
-	ProcessID  uint32
-	ThreadID   uint32
-	MappingID  uint32
+	// A StackID is an index into Profile.Stacks.
+	StackID uint32
+	// A ProcessID is an index into Profile.Processes.
+	ProcessID uint32
+	// A ThreadID is an index into Profile.Threads.
+	ThreadID uint32
+	// A MappingID is an index into Profile.Mappings.
+	MappingID uint32
 )
 
 // A Profile is one recording.

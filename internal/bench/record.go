@@ -11,7 +11,10 @@ import (
 	"github.com/unspool/unspool/internal/source"
 )
 
-const compile = "clang++-19 -std=c++17 -O2 -c heavy.cc -o /dev/null"
+const (
+	compile   = "clang++-19 -std=c++17 -O2 -c heavy.cc -o /dev/null"
+	interpret = `python3.11d -c 'import json; [len(json.loads(json.dumps([{"k": i} for i in range(1000)]))) for _ in range(6000)]'`
+)
 
 // perfEvents records the compiler with perf, once, and returns what that saw.
 func (b *bench) perfEvents() []*source.Event {
@@ -60,7 +63,8 @@ func (b *bench) record() {
 	b.Run("for i in $(seq 3); do cat /usr/bin/python3.11d; done >input")
 	for _, w := range []struct{ name, command string }{
 		{"`xz -T2`", "xz -T2 -c input >/dev/null"},
-		{"CPython with DWARF", `python3.11d -c 'import json; [len(json.loads(json.dumps([{"k": i} for i in range(1000)]))) for _ in range(6000)]'`},
+		{"CPython, DWARF cold", interpret},
+		{"CPython, DWARF cached", interpret},
 		{"`clang++ -O2`", compile},
 	} {
 		r := b.recordWithUnspool(w.command)

@@ -84,7 +84,8 @@ func (b *bench) walkRealSamples() float64 {
 		w.Tree = unwind.Tree{}
 		for batch := range slices.Chunk(samples, batchSize) {
 			for i, s := range batch {
-				stack := append(ring[i*sampleSize:][:0], s.Stack.Bytes...)
+				stack := ring[i*sampleSize:][:len(s.Stack.Bytes)]
+				copy(stack, s.Stack.Bytes)
 				snapshots[i] = unwind.Snapshot{PC: s.PC, Regs: s.Regs, Memory: unwind.Windows{{Addr: s.Stack.Addr, Bytes: stack}}}
 			}
 			start := time.Now()

@@ -62,7 +62,7 @@ func TestInlinesSurviveEveryLayoutOfDWARF(t *testing.T) {
 	}
 }
 
-func (s scene) compareWithLLVM(binary, reference string, addresses int) oracle.Agreement {
+func (s scene) compareWithLLVM(binary, reference string, addresses int) {
 	s.t.Helper()
 	list, err := oracle.Addresses(binary, addresses)
 	if err != nil {
@@ -76,7 +76,6 @@ func (s scene) compareWithLLVM(binary, reference string, addresses int) oracle.A
 	if a.Addresses != addresses || a.Same < addresses*999/1000 || a.Inlined < addresses/20 {
 		s.t.Errorf("%+v", a)
 	}
-	return a
 }
 
 func TestSameNamesAsLLVMInEveryLayoutOfDWARF(t *testing.T) {

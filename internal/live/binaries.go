@@ -43,11 +43,13 @@ type Binaries struct {
 	viewOf map[int]*rootfs.View
 	own    *rootfs.View
 	known  map[string]*Binary
+	// byBuildID has a path and a build id as its key.
+	byBuildID map[[2]string]*Binary
 }
 
 // NewBinaries returns a Binaries that opens images with loader.
 func NewBinaries(loader *image.Loader) (*Binaries, error) {
-	b := &Binaries{loader: loader, viewOf: map[int]*rootfs.View{}, known: map[string]*Binary{}}
+	b := &Binaries{loader: loader, viewOf: map[int]*rootfs.View{}, known: map[string]*Binary{}, byBuildID: map[[2]string]*Binary{}}
 	var err error
 	if b.own, err = b.views.Of(os.Getpid()); err != nil {
 		return nil, fmt.Errorf("recording needs /proc: %w", err)
@@ -70,6 +72,7 @@ func (b *Binaries) Len() int { return len(b.known) }
 
 // Sweep closes the binaries that are not needed any more.
 func (b *Binaries) Sweep(needed func(*Binary) bool) {
+	clear(b.byBuildID)
 	for key, binary := range b.known {
 		if !needed(binary) {
 			if delete(b.known, key); binary.Image != nil {
@@ -109,6 +112,11 @@ func (b *Binaries) Open(pid int, m *source.Mapping) *Binary {
 		return &Binary{Path: AnonymousPath, Anonymous: true}
 	}
 
+	// Most processes map the same few libraries, which then cost one system call.
+	identity := [2]string{path, m.BuildID}
+	if binary := b.byBuildID[identity]; binary != nil && !binary.Image.Changed() {
+		return binary
+	}
 	view := b.view(pid)
 	var firstErr error
 	for _, open := range []func() (*os.File, error){
@@ -118,6 +126,9 @@ func (b *Binaries) Open(pid int, m *source.Mapping) *Binary {
 	} {
 		binary, err := b.openAs(open, m, view)
 		if err == nil {
+			if m.BuildID != "" {
+				b.byBuildID[identity] = binary
+			}
 			return binary
 		}
 		if firstErr == nil {

@@ -22,8 +22,8 @@ func (r *Report) children(tree *profile.CallTree, parent profile.NodeID, minPerc
 func (r *Report) Tree(w io.Writer, tree *profile.CallTree, minPercent float64, withSelf bool) {
 	// Past this depth the indentation starts again, after the depth so far.
 	const deepestIndent = 24
-	var print func(parent profile.NodeID, depth int)
-	print = func(parent profile.NodeID, depth int) {
+	var printChildren func(parent profile.NodeID, depth int)
+	printChildren = func(parent profile.NodeID, depth int) {
 		for _, id := range r.children(tree, parent, minPercent) {
 			node := &tree.Nodes[id]
 			line := fmt.Sprintf("%6.1f%% ", r.Percent(node.Total))
@@ -40,7 +40,7 @@ func (r *Report) Tree(w io.Writer, tree *profile.CallTree, minPercent float64, w
 				line += r.label(node.Function, node.Inlined, len(line))
 			}
 			fmt.Fprintln(w, line)
-			print(id, depth+1)
+			printChildren(id, depth+1)
 		}
 	}
 	if withSelf {
@@ -48,7 +48,7 @@ func (r *Report) Tree(w io.Writer, tree *profile.CallTree, minPercent float64, w
 	} else {
 		fmt.Fprintln(w, "  Total  Function, and what calls it")
 	}
-	print(0, 0)
+	printChildren(0, 0)
 }
 
 // Callers returns the tree of the callers of the function that the user named.

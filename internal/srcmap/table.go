@@ -44,10 +44,12 @@ type (
 	header struct{ rows, spans, scopes, funcs, files uint32 }
 )
 
-// References to the records of one Builder or Table.
 type (
-	FileID  uint32
-	FuncID  uint32
+	// A FileID refers to a source file of one Builder.
+	FileID uint32
+	// A FuncID refers to a function of one Builder.
+	FuncID uint32
+	// A ScopeID refers to a scope of one Builder.
 	ScopeID uint32
 )
 

@@ -38,7 +38,7 @@ const (
 	recordMmap2  = 10
 
 	miscCommExec    = 1 << 13
-	miscMmapData = 1 << 13 // the mapping is not executable
+	miscMmapData    = 1 << 13 // the mapping is not executable
 	miscMmapBuildID = 1 << 14
 )
 

@@ -89,6 +89,7 @@ func (s *Sampler) call(f func()) {
 
 // Start starts a command, and samples it from its first instruction.
 func (s *Sampler) Start(cmd *exec.Cmd) (err error) {
+	favourReader(s.tid)
 	s.call(func() { err = cmd.Start() })
 	return err
 }
