@@ -24,6 +24,7 @@ const (
 // AMD64 is x86-64 with the System V calling convention.
 var AMD64 = &Arch{
 	Name:        "x86-64",
+	Family:      FamilyAMD64,
 	WordSize:    8,
 	SP:          RSP,
 	FP:          RBP,

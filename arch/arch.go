@@ -44,9 +44,21 @@ func (s RegSet) All() iter.Seq[Reg] {
 	}
 }
 
+// A Family is an instruction set, whatever its byte order.
+type Family uint8
+
+// The families.
+const (
+	FamilyAMD64 Family = iota + 1
+	FamilyARM64
+	FamilyARM
+	FamilyMIPS64
+)
+
 // An Arch holds what a stack walk must know about a processor.
 type Arch struct {
 	Name      string
+	Family    Family
 	WordSize  int // bytes in a pointer: 4 or 8
 	BigEndian bool
 
@@ -60,9 +72,14 @@ type Arch struct {
 
 	// CalleeSaved are the registers, other than SP, that a call preserves.
 	CalleeSaved RegSet
-	// CodeMask clears the bits of a return address that are not address, such
-	// as a signature or an instruction-set bit.
+	// CodeMask clears the signature of a return address.
 	CodeMask uint64
+	// ThumbBit is set in a return address, and in a Snapshot's pc, when the
+	// code there is Thumb. It is zero on other architectures.
+	ThumbBit uint64
+	// MaxGuessedFrame, unless it is zero, is the largest frame that a guess may
+	// step over.
+	MaxGuessedFrame uint64
 
 	RegNames []string
 }
@@ -78,8 +95,18 @@ func (a *Arch) RegName(r Reg) string {
 // ForELF returns the architecture of an ELF file, or nil if its stacks cannot
 // be walked.
 func ForELF(h *elf.FileHeader) *Arch {
-	if h.Machine == elf.EM_X86_64 && h.Class == elf.ELFCLASS64 {
+	wide, big := h.Class == elf.ELFCLASS64, h.Data == elf.ELFDATA2MSB
+	switch {
+	case h.Machine == elf.EM_X86_64 && wide:
 		return AMD64
+	case h.Machine == elf.EM_AARCH64 && wide && !big:
+		return ARM64
+	case h.Machine == elf.EM_ARM && !wide && !big:
+		return ARM
+	case h.Machine == elf.EM_MIPS && wide && big:
+		return MIPS64
+	case h.Machine == elf.EM_MIPS && wide:
+		return MIPS64LE
 	}
 	return nil
 }

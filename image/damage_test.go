@@ -29,7 +29,7 @@ func ask(im *image.Image, addrs []image.Addr) (a answers) {
 	im.Prepare(addrs)
 	for _, addr := range addrs {
 		symbol, _ := im.Symbol(addr)
-		a.rules, a.symbols, a.frames = append(a.rules, *im.Rule(addr, false)), append(a.symbols, symbol), im.Frames(a.frames, addr)
+		a.rules, a.symbols, a.frames = append(a.rules, *im.Rule(unwind.PC{Addr: uint64(addr)})), append(a.symbols, symbol), im.Frames(a.frames, addr)
 	}
 	return a
 }

@@ -21,9 +21,12 @@ import (
 	"github.com/unspool/unspool/internal/debuginfod"
 	"github.com/unspool/unspool/internal/format/elffile"
 	"github.com/unspool/unspool/internal/format/gopcln"
+	"github.com/unspool/unspool/internal/isa"
 	"github.com/unspool/unspool/internal/mapped"
 	"github.com/unspool/unspool/internal/rootfs"
 	"github.com/unspool/unspool/internal/rules/cfi"
+	"github.com/unspool/unspool/internal/rules/flow"
+	"github.com/unspool/unspool/internal/rules/pdr"
 	"github.com/unspool/unspool/unwind"
 )
 
@@ -58,10 +61,15 @@ type Image struct {
 	file   *elffile.File
 	arch   *arch.Arch
 	finder *debuginfo.Finder
+	// These are nil if arch is.
+	set        *isa.Set
+	analyzer   *flow.Analyzer
+	stubTables []*elf.Section
 
 	ehFrame    lazy[*cfi.Table]
 	debugFrame lazy[*cfi.Table]
 	goTable    lazy[*gopcln.Table]
+	procedures lazy[pdr.Table]
 	ownSymbols lazy[*elffile.Symbols]
 	// localSymbols needs no network, so a walk can wait for it.
 	localSymbols, fetchedSymbols lazy[[]*elffile.Symbols]
@@ -136,7 +144,12 @@ func (l *Loader) adopt(file *elffile.File, files Files) (*Image, error) {
 	im.localSymbols.load = im.loadLocalSymbols
 	im.fetchedSymbols.load = im.loadFetchedSymbols
 	im.stubSlots.load = im.loadStubSlots
+	im.procedures.load = im.loadProcedures
 	im.lines.load = im.finder.OpenIndex
+	if im.arch != nil {
+		im.startAnalyzer()
+		im.findStubTables()
+	}
 	return im, nil
 }
 

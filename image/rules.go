@@ -2,30 +2,48 @@ package image
 
 import (
 	"debug/elf"
-	"fmt"
 
-	"github.com/unspool/unspool/internal/format/gopcln"
-	"github.com/unspool/unspool/internal/isa/x86"
+	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/internal/rules/cfi"
+	"github.com/unspool/unspool/internal/rules/flow"
 	"github.com/unspool/unspool/internal/rules/gopcsp"
-	"github.com/unspool/unspool/internal/rules/prologue"
 	"github.com/unspool/unspool/unwind"
 )
 
-// Rule returns the way from the frame at addr to its caller. Set returning if
-// addr is a return address. The Rule is never nil, and equal Rules are the same
-// pointer.
-func (im *Image) Rule(addr Addr, returning bool) *unwind.Rule { return im.rule(addr, returning, true) }
+// Rule returns the way from the frame at pc, which holds a link-time address, to
+// its caller. The Rule is never nil, and equal Rules are the same pointer.
+func (im *Image) Rule(pc unwind.PC) *unwind.Rule {
+	return im.intern(func() unwind.Rule { return im.findRule(pc, true) })
+}
 
 // RuleIfLoaded is Rule, but returns nil where Rule would first have to load a
 // table. A caller that must not stall can then call Rule on another goroutine.
-func (im *Image) RuleIfLoaded(addr Addr, returning bool) *unwind.Rule {
-	return im.rule(addr, returning, false)
+func (im *Image) RuleIfLoaded(pc unwind.PC) *unwind.Rule {
+	return im.intern(func() unwind.Rule { return im.findRule(pc, false) })
 }
 
-func (im *Image) rule(addr Addr, returning, wait bool) *unwind.Rule {
+// TableRule returns what the binary's own tables say at pc, right or wrong, which
+// is what other unwinders go by. Its End is NoRule if they say nothing.
+func (im *Image) TableRule(pc unwind.PC) *unwind.Rule {
+	return im.intern(func() unwind.Rule {
+		addr := pc.Lookup()
+		rule := gopcsp.Rule(im.arch, im.goTable.get(), addr)
+		for _, table := range []*lazy[*cfi.Table]{&im.ehFrame, &im.debugFrame} {
+			if rule.End == unwind.NoRule {
+				rule, _ = table.get().Rule(addr)
+			}
+		}
+		if rule.End == unwind.NoRule && pc.Returning {
+			rule = im.exidx().Rule(addr)
+		}
+		return rule
+	})
+}
+
+// intern returns nil for the zero Rule.
+func (im *Image) intern(find func() unwind.Rule) *unwind.Rule {
 	rule := unwind.Rule{End: unwind.UnsupportedArch}
-	if im.arch != nil && !im.guard(func() { rule = im.findRule(unwind.PC{Addr: uint64(addr), Returning: returning}, wait) }) {
+	if im.arch != nil && !im.guard(func() { rule = find() }) {
 		rule = unwind.Rule{End: unwind.NoBinary}
 	}
 	if rule == (unwind.Rule{}) {
@@ -55,108 +73,136 @@ func (im *Image) findRule(pc unwind.PC, wait bool) unwind.Rule {
 	}
 	// Some linkers describe their stubs with a table, some with none, and some
 	// with one that is wrong.
-	if stub, ok := im.stubAt(addr); ok && stub.Reached {
-		return prologue.Pushed(stub.Pushed)
+	if stub, ok := im.stubAt(addr); ok && !pc.Returning {
+		return flow.InStub(im.arch, stub.Stub)
 	}
-	if rule := ehFrame.Rule(addr); rule.End != unwind.NoRule {
+	rule, entry := ehFrame.Rule(addr)
+	if im.settles(&rule, entry, pc) {
 		return rule
 	}
 
-	if !wait && (!im.debugFrame.ready() || !im.localSymbols.ready()) {
+	if !wait && (!im.debugFrame.ready() || !im.localSymbols.ready() || !im.procedures.ready()) {
 		return unwind.Rule{}
 	}
-	debugFrame, symbols := im.debugFrame.get(), im.localSymbols.get()
-	if rule := debugFrame.Rule(addr); rule.End != unwind.NoRule && !x86.IsSigreturn(im.file.At(pc.Addr)) {
-		return rule
+	im.localSymbols.get()
+	im.procedures.get()
+	if debugFrame := im.debugFrame.get(); rule.End == unwind.NoRule {
+		rule, entry = debugFrame.Rule(addr)
 	}
-	if im.inEntryCode(addr) {
-		return unwind.Rule{End: unwind.Root}
+	rule = im.consultInstructions(pc, rule, entry)
+	// On arm, GCC saves no registers in a function that cannot return, and its
+	// tables then claim that they are unchanged.
+	if im.arch.Family == arch.FamilyARM && (rule.Method == unwind.ByCFI || rule.Method == unwind.ByExidx) {
+		im.analyzer.ForgetUnsaved(pc, &rule)
 	}
-	var before []byte
-	symbol, startKnown := findSymbol(symbols, addr)
-	if startKnown = startKnown && symbol.Sized; startKnown {
-		before = im.file.At(symbol.Start)
-		before = before[:min(pc.Addr-symbol.Start, uint64(len(before)))]
-	}
-	return prologue.Rule(pc, before, im.file.At(pc.Addr), startKnown)
+	return rule
 }
 
-// inEntryCode reports whether addr is in the instructions that the kernel
-// starts a process at. The dynamic linker's have no table.
-func (im *Image) inEntryCode(addr uint64) bool {
-	const longest = 96 // glibc's take 70 bytes, and musl's 22
+// settles reports whether a table's rule can be taken without a look at the code.
+func (im *Image) settles(rule *unwind.Rule, entry cfi.Entry, pc unwind.PC) bool {
+	switch {
+	case rule.End == unwind.NoRule || pc.Returning && pc.Addr >= entry.End && rule.End == unwind.Unstopped:
+		return false
+	case im.arch.Family != arch.FamilyAMD64:
+		return false
+	}
+	return rule.End != unwind.Unstopped || rule.Interrupts || !entry.Blanket
+}
+
+// consultInstructions improves on what a table says, which may be nothing.
+func (im *Image) consultInstructions(pc unwind.PC, table unwind.Rule, entry cfi.Entry) unwind.Rule {
+	code := im.analyzer
+	if rule, ok := code.SignalRule(pc); ok {
+		return rule
+	}
+	switch {
+	case im.inStartup(pc.Lookup()):
+		return unwind.Rule{End: unwind.Root}
+	case table.End == unwind.Root && !pc.Returning && im.file.Entry < pc.Addr && entry.Start == im.file.Entry:
+		return code.Rule(pc) // glibc's _start shares its entry with a stub that jumps to main
+	case table.End != unwind.Unstopped && table.End != unwind.NoRule:
+		return table
+	case pc.Returning && !code.FollowsCall(pc):
+		if im.startsFiber(pc) {
+			return unwind.Rule{End: unwind.Root}
+		}
+		if table.End == unwind.NoRule || pc.Addr >= entry.End {
+			return unwind.Rule{End: unwind.NoCall}
+		}
+		return table
+	case table.End == unwind.NoRule:
+		return im.ruleWithoutCFI(pc)
+	case entry.Blanket, !pc.Returning && (im.arch.Family == arch.FamilyARM || im.arch.Family == arch.FamilyMIPS64):
+		// One row cannot be true all through a function that has a frame. And on
+		// arm and MIPS, compilers make their tables exact only in its body.
+		if rule := code.Rule(pc); rule.End == unwind.Root || rule.End == unwind.Unstopped && !rule.Guess && !sameFrame(&rule, &table) {
+			return rule
+		}
+	case !pc.Returning:
+		// Older compilers describe no epilogue.
+		if rule, ok := code.Epilogue(pc); ok && !sameFrame(&rule, &table) {
+			return rule
+		}
+	}
+	return table
+}
+
+func sameFrame(a, b *unwind.Rule) bool { return a.CFA == b.CFA && a.PC == b.PC }
+
+func (im *Image) ruleWithoutCFI(pc unwind.PC) unwind.Rule {
+	if pc.Returning {
+		if rule := im.exidx().Rule(pc.Lookup()); rule.End != unwind.NoRule {
+			return rule
+		}
+	}
+	rule := im.analyzer.Rule(pc)
+	if p, _, ok := im.procedures.get().Find(pc.Lookup()); ok && pc.Returning && (rule.End == unwind.NoRule || rule.Method == unwind.ByFramePointer) {
+		if described := p.Rule(im.arch); described.End != unwind.NoRule {
+			return described
+		}
+	}
+	return rule
+}
+
+// inStartup reports whether addr is in the instructions that the kernel starts a
+// process at, which often have no table.
+func (im *Image) inStartup(addr uint64) bool {
+	const longest = 256
 	entry := im.file.Entry
-	if addr-entry >= longest || entry == 0 {
+	if addr-entry&^im.arch.ThumbBit >= longest || entry == 0 {
 		return false
 	}
 	// Linkers give a plain library an entry point that nothing starts at.
-	if _, isLinked := im.file.Dynamic(elf.DT_NEEDED); isLinked && im.file.Segment(elf.PT_INTERP) == nil {
+	_, needsLibraries := im.file.Dynamic(elf.DT_NEEDED)
+	_, isLibrary := im.file.Dynamic(elf.DT_SONAME)
+	if needsLibraries && im.file.Segment(elf.PT_INTERP) == nil {
 		return false
 	}
-	if symbol, ok := findSymbol(im.localSymbols.get(), addr); ok && symbol.Sized && symbol.Start != entry {
-		return false
-	}
-	if _, _, described := im.ehFrame.get().Bounds(entry); described {
-		return false
-	}
-	next, ok := im.ehFrame.get().NextStart(entry)
-	return !ok || addr < next
+	return addr < im.analyzer.Startup(entry, isLibrary && !needsLibraries)
 }
 
-// FollowsCall reports whether a call instruction can end at addr.
-func (im *Image) FollowsCall(addr Addr) (follows bool) {
+// startsFiber reports whether pc is the return address that makecontext gives
+// the function of a fiber, which has no caller.
+func (im *Image) startsFiber(pc unwind.PC) bool {
+	return im.analyzer.StartsFiber(pc.Value(), func(callee flow.Callee) string {
+		if symbol, ok := findSymbol(im.localSymbols.get(), callee.Addr&^im.arch.ThumbBit); ok && callee.Name == "" {
+			return symbol.Name
+		}
+		return callee.Name
+	})
+}
+
+// FollowsCall reports whether pc, which holds a link-time address, can be a
+// return address: a call ends there, or the kernel or makecontext plants it.
+func (im *Image) FollowsCall(pc unwind.PC) (follows bool) {
+	if im.arch == nil {
+		return false
+	}
 	im.guard(func() {
-		for size := uint64(x86.MaxCallSize); size > 0 && !follows; size-- {
-			if code := im.file.At(uint64(addr) - size); uint64(len(code)) >= size {
-				follows = x86.EndsWithCall(code[:size])
-				return
-			}
+		if follows = im.analyzer.FollowsCall(pc); !follows {
+			_, follows = im.analyzer.SignalRule(pc)
+			follows = follows || im.startsFiber(pc)
 		}
 	})
 	return follows
-}
-
-func (im *Image) loadEHFrame() *cfi.Table {
-	if im.arch == nil {
-		return nil
-	}
-	var frames, header cfi.Section
-	if p := im.file.Segment(elf.PT_GNU_EH_FRAME); p != nil {
-		header = cfi.Section{Data: im.file.Range(p.Off, p.Filesz), Addr: p.Vaddr}
-	}
-	if s := im.file.Section(".eh_frame"); s != nil {
-		frames = cfi.Section{Data: im.file.Raw(s), Addr: s.Addr}
-	} else if frames.Addr, _ = cfi.ParseHeader(im.arch, header); frames.Addr != 0 {
-		frames.Data = im.file.At(frames.Addr)
-	}
-	// Lookups happen between samples, where they must not wait for the disk.
-	im.file.Prefetch(header.Data, frames.Data)
-	return cfi.EHFrame(im.arch, frames, header)
-}
-
-func (im *Image) loadDebugFrame() *cfi.Table {
-	file := im.file
-	if file.Section(".debug_frame") == nil {
-		file = im.finder.Local()
-	}
-	if file == nil || im.arch == nil {
-		return nil
-	}
-	data, err := file.Contents(file.Section(".debug_frame"))
-	if err != nil {
-		im.report(err)
-		return nil
-	}
-	return cfi.DebugFrame(im.arch, data, im.file.IsCode)
-}
-
-func (im *Image) loadGoTable() *gopcln.Table {
-	if !gopcln.InFile(im.file) {
-		return nil
-	}
-	table, err := gopcln.Open(im.file)
-	if err != nil {
-		im.report(fmt.Errorf("%s: %w", im.Path(), err))
-	}
-	return table
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/unspool/unspool/internal/format/elffile"
-	"github.com/unspool/unspool/internal/isa/x86"
+	"github.com/unspool/unspool/internal/isa"
 	"github.com/unspool/unspool/internal/names"
 	"github.com/unspool/unspool/internal/rules/cfi"
 )
@@ -59,6 +59,9 @@ func (im *Image) mappedSymbol(addr uint64) (Symbol, bool) {
 				return Symbol{Name: im.jumpsTo(start), Start: Addr(start), End: Addr(end)}, true
 			}
 		}
+		if p, next, ok := im.procedures.get().Find(addr); ok && next != 0 && (!named || found.Start < p.Start) {
+			return Symbol{Start: Addr(p.Start), End: Addr(next)}, true
+		}
 	}
 	// The cold part of a global function is local, but it is no other function.
 	if original := names.Original(found.Name); original != found.Name && !found.HasNeighbour(original) {
@@ -70,12 +73,16 @@ func (im *Image) mappedSymbol(addr uint64) (Symbol, bool) {
 // jumpsTo names a function of the vdso, whose exported symbols can be mere
 // jumps to the code that does the work.
 func (im *Image) jumpsTo(start uint64) string {
-	if im.file.Info != nil || im.file.Machine != elf.EM_X86_64 || len(im.file.All()) > 64<<10 {
+	if im.file.Info != nil || im.arch == nil || len(im.file.All()) > 64<<10 {
 		return ""
 	}
 	table := im.ehFrame.get()
 	for next, more := table.NextStart(0); more; next, more = table.NextStart(next) {
-		if target, ok := x86.JumpTarget(im.file.At(next), next); ok && target == start {
+		in := im.set.Decode(im.file, next)
+		if in.Flow == isa.Next && len(in.Ops) == 0 { // a landing pad
+			in = im.set.Decode(im.file, next+uint64(in.Size))
+		}
+		if in.Flow == isa.Jump && !in.Conditional && in.To == start {
 			symbol, _ := findSymbol(im.localSymbols.get(), next)
 			return symbol.Name
 		}

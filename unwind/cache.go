@@ -98,7 +98,7 @@ func (c *pcCache) find(callee uint32, code Code, addr, tag uint64) uint32 {
 	slot := c.probe(addr, tag)
 	found := *slot
 	if found == 0 {
-		site, rule := code.Lookup(PC{addr, tag&returningBit != 0})
+		site, rule := code.Lookup(NewPC(c.arch, addr, tag&returningBit != 0))
 		if rule == nil {
 			return 0 // which is not cached, as code can appear without a new Epoch
 		}
@@ -127,7 +127,7 @@ func (c *pcCache) summarize(entry *cached, rule *Rule) gait {
 	if rule.End != Unstopped {
 		return ends
 	}
-	if rule.Interrupts || rule.Guess || rule.changed.Has(a.SP) || cfa.Kind != IsReg {
+	if rule.Interrupts || rule.Guess || rule.LosesSP || rule.changed.Has(a.SP) || cfa.Kind != IsReg {
 		return needsPrecise
 	}
 	entry.cfaOffset, entry.pcBelow, entry.fpBelow = cfa.Offset, belowCFA(rule.PC), belowCFA(rule.regs[a.FP])

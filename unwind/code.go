@@ -9,7 +9,11 @@
 // The package does no I/O, and knows no file format, table format or runtime.
 package unwind
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/unspool/unspool/arch"
+)
 
 // A PC is a position in a frame's code.
 type PC struct {
@@ -17,6 +21,22 @@ type PC struct {
 	// Returning is set when Addr follows a call. It is clear for the innermost
 	// frame and for a frame that a signal interrupted.
 	Returning bool
+	// Thumb is set for Thumb code, on arm.
+	Thumb bool
+}
+
+// NewPC returns the PC of a return address or of a Snapshot's pc, either of
+// which may hold more than an address.
+func NewPC(a *arch.Arch, value uint64, returning bool) PC {
+	return PC{value & a.CodeMask &^ a.ThumbBit, returning, value&a.ThumbBit != 0}
+}
+
+// Value returns pc as a register would hold it.
+func (pc PC) Value() uint64 {
+	if pc.Thumb {
+		return pc.Addr | 1
+	}
+	return pc.Addr
 }
 
 // Lookup returns the address whose tables describe the frame. A call that never
@@ -44,9 +64,9 @@ type Code interface {
 	// Lookup returns the Site of pc and the Rule that leads to its caller, or
 	// a nil Rule if no code is there. The Rule must never change afterwards.
 	Lookup(pc PC) (Site, *Rule)
-	// FollowsCall reports whether a call instruction ends at addr. The walker
+	// FollowsCall reports whether a call instruction ends at pc. The walker
 	// accepts the result of a guessing Rule only if so.
-	FollowsCall(addr uint64) bool
+	FollowsCall(pc PC) bool
 }
 
 var lastEpoch atomic.Uint64

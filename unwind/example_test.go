@@ -11,8 +11,8 @@ import (
 // Real rules come from a binary, through image.Image.Rule.
 type twoFunctions struct{ epoch unwind.Epoch }
 
-func (c twoFunctions) Epoch() unwind.Epoch   { return c.epoch }
-func (twoFunctions) FollowsCall(uint64) bool { return true }
+func (c twoFunctions) Epoch() unwind.Epoch      { return c.epoch }
+func (twoFunctions) FollowsCall(unwind.PC) bool { return true }
 
 func (twoFunctions) Lookup(pc unwind.PC) (unwind.Site, *unwind.Rule) {
 	if pc.Lookup() < 0x2000 {

@@ -21,8 +21,8 @@ func newFakeCode() *fakeCode {
 	return &fakeCode{unwind.NewEpoch(), map[uint64]*unwind.Rule{}}
 }
 
-func (c *fakeCode) Epoch() unwind.Epoch          { return c.epoch }
-func (c *fakeCode) FollowsCall(addr uint64) bool { return addr%2 == 0 }
+func (c *fakeCode) Epoch() unwind.Epoch           { return c.epoch }
+func (c *fakeCode) FollowsCall(pc unwind.PC) bool { return pc.Addr%2 == 0 }
 func (c *fakeCode) Lookup(pc unwind.PC) (unwind.Site, *unwind.Rule) {
 	return unwind.Site(pc.Addr), c.rules[pc.Lookup()&^0xff]
 }

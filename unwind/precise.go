@@ -55,12 +55,12 @@ func (w *Walker) Frames(s *Snapshot, code Code, visit func(*Frame) bool) Stop {
 	p := &w.precise
 	p.arch, p.word, p.memory, p.usable = w.arch, w.word, reader{memory: s.Memory}, s.Regs.Known
 	frame := &p.frame
-	frame.PC, frame.Method, frame.Regs, frame.Saved = PC{Addr: s.PC}, ByRegisters, s.Regs, 0
+	frame.PC, frame.Method, frame.Regs, frame.Saved = NewPC(w.arch, s.PC, false), ByRegisters, s.Regs, 0
 
 	w.cache.trim()
 	epoch, interrupts, id := code.Epoch(), 0, uint32(0)
 	for range MaxDepth {
-		if id = w.cache.next(id, code, frame.PC.Addr, cacheTag(epoch, frame.PC.Returning)); id == 0 {
+		if id = w.cache.next(id, code, frame.PC.Value(), cacheTag(epoch, frame.PC.Returning)); id == 0 {
 			return NoCode
 		}
 		rule := w.cache.rules[id]
@@ -72,7 +72,10 @@ func (w *Walker) Frames(s *Snapshot, code Code, visit func(*Frame) bool) Stop {
 			return rule.End
 		}
 		stop := p.step(rule)
-		if rule.Guess && (stop != Unstopped || !code.FollowsCall(frame.PC.Addr)) {
+		if rule.Guess && (stop != Unstopped || !code.FollowsCall(frame.PC)) {
+			if stop == NotCaptured && rule.Method != ByFramePointer {
+				return stop
+			}
 			return NoRule
 		}
 		if stop != Unstopped {
@@ -90,14 +93,17 @@ func (w *Walker) Frames(s *Snapshot, code Code, visit func(*Frame) bool) Stop {
 // step turns p.frame into its caller.
 func (p *preciseWalk) step(rule *Rule) Stop {
 	a, frame := p.arch, &p.frame
-	sp, ok := frame.Regs.Get(a.SP)
-	if !ok {
-		return LostRegister
-	}
+	sp := frame.Regs.Values[a.SP] // a lower bound, if it is not known
 	p.rule = rule
 	cfa := p.locate(rule.CFA, false)
+	if cfa.stop == LostRegister && frame.Method == ByFramePointer {
+		cfa = p.cfaFromFramePointer()
+	}
 	if cfa.stop != Unstopped {
 		return cfa.stop
+	}
+	if rule.Guess && rule.Method == ByFramePointer && a.MaxGuessedFrame != 0 && cfa.value-sp > a.MaxGuessedFrame {
+		return NoRule
 	}
 	p.cfa = cfa.value
 
@@ -124,9 +130,27 @@ func (p *preciseWalk) step(rule *Rule) Stop {
 	frame.Regs.Set(a.SP, callerSP.value)
 	frame.Saved &^= 1 << a.SP
 	p.usable |= 1 << a.SP
-	frame.PC = PC{Addr: pc.value & a.CodeMask, Returning: !rule.Interrupts}
+	if rule.LosesSP {
+		frame.Regs.Known &^= 1 << a.SP
+		p.usable &^= 1 << a.SP
+	}
+	frame.PC = NewPC(a, pc.value, !rule.Interrupts)
 	frame.Method = rule.Method
 	return Unstopped
+}
+
+// cfaFromFramePointer serves a frame whose sp was lost. If its rule saves fp and
+// the return address as a pair, the chain that led here points at that pair.
+func (p *preciseWalk) cfaFromFramePointer() located {
+	fp := p.arch.FP
+	if p.frame.PC.Thumb {
+		fp = arch.ThumbFP
+	}
+	pair := p.rule.regs[fp]
+	if pair.Kind != AtCFA || p.rule.PC != (Loc{Kind: AtCFA, Offset: pair.Offset + int32(p.arch.WordSize)}) {
+		return located{stop: LostRegister}
+	}
+	return p.locate(Loc{Kind: IsReg, Base: fp, Offset: -pair.Offset}, false)
 }
 
 // elsewhere reports whether sp is too far from the memory in use to be on the

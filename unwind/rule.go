@@ -16,6 +16,10 @@ type Rule struct {
 	Interrupts bool
 	// Guess is set when the rule is a convention that the code may not follow.
 	Guess bool
+	// LosesSP is set when the CFA is only a lower bound of the caller's sp, as
+	// after a frame-pointer step where the saved pair can be anywhere in a frame.
+	LosesSP bool
+	spare   [3]byte // so that a Rule has no padding, and hashes as plain memory
 
 	// CFA is the canonical frame address, which is the caller's sp unless the
 	// rule sets that register too.
@@ -93,6 +97,8 @@ const (
 	ByFramePointer               // by the frame-pointer convention
 	BySignalFrame                // from the context that the kernel saved
 	ByKernel                     // by the kernel's own unwinder
+	ByExidx                      // arm's .ARM.exidx
+	ByPdr                        // MIPS's .pdr
 )
 
 var methodNames = [...]string{
@@ -103,6 +109,8 @@ var methodNames = [...]string{
 	ByFramePointer: "frame-pointer",
 	BySignalFrame:  "signal-frame",
 	ByKernel:       "kernel",
+	ByExidx:        "exidx",
+	ByPdr:          "pdr",
 }
 
 func (m Method) String() string {

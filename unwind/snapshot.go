@@ -10,7 +10,7 @@ import (
 
 // A Snapshot is a thread at one moment: a sample, or one thread of a core.
 type Snapshot struct {
-	PC     uint64
+	PC     uint64 // with the architecture's ThumbBit, in Thumb code
 	Regs   Registers
 	Memory Memory
 }

@@ -18,6 +18,7 @@ const (
 	StackSwitch                 // the caller is on another stack
 	TooDeep                     // more than MaxDepth frames
 	UnsupportedArch             // the code is for another architecture
+	NoCall                      // a return address follows no call
 )
 
 var stopNames = [...]string{
@@ -34,6 +35,7 @@ var stopNames = [...]string{
 	StackSwitch:     "stack switch",
 	TooDeep:         "too many frames",
 	UnsupportedArch: "unsupported architecture",
+	NoCall:          "return address follows no call",
 }
 
 func (s Stop) String() string {

@@ -35,7 +35,7 @@ func Main(args []string) int {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(recordCommand(), reportCommand(), exportCommand(), symbolizeCommand())
+	root.AddCommand(recordCommand(), reportCommand(), exportCommand(), stackCommand(), checkCommand(), symbolizeCommand())
 	root.SetArgs(args)
 
 	err := root.Execute()

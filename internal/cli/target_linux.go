@@ -31,12 +31,17 @@ type target struct {
 }
 
 func newTarget(command []string) (*target, error) {
+	cmd, err := newCommand(command)
+	return &target{cmd, make(chan struct{}), make(chan syscall.Signal, 1)}, err
+}
+
+// newCommand finds a command as a shell does. It shares this process's streams.
+func newCommand(command []string) (*exec.Cmd, error) {
 	path, err := exec.LookPath(command[0])
 	if err != nil && !errors.Is(err, exec.ErrDot) { // the user put "." in PATH
 		return nil, cannotRun(command[0], err)
 	}
-	cmd := &exec.Cmd{Path: path, Args: command, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
-	return &target{cmd, make(chan struct{}), make(chan syscall.Signal, 1)}, nil
+	return &exec.Cmd{Path: path, Args: command, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}, nil
 }
 
 func cannotRun(name string, err error) error {

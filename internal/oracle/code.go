@@ -57,13 +57,13 @@ func (c *Code) Lookup(pc unwind.PC) (unwind.Site, *unwind.Rule) {
 			return 0, nil
 		}
 		site = unwind.Site(len(c.PCs))
-		c.sites[pc], c.PCs, c.rules = site, append(c.PCs, pc), append(c.rules, im.Rule(addr, pc.Returning))
+		c.sites[pc], c.PCs, c.rules = site, append(c.PCs, pc), append(c.rules, im.Rule(unwind.PC{Addr: uint64(addr), Returning: pc.Returning}))
 	}
 	return site, c.rules[site]
 }
 
 // FollowsCall implements unwind.Code.
-func (c *Code) FollowsCall(addr uint64) bool {
-	im, linked := c.find(addr)
-	return im != nil && im.FollowsCall(linked)
+func (c *Code) FollowsCall(pc unwind.PC) bool {
+	im, linked := c.find(pc.Addr)
+	return im != nil && im.FollowsCall(unwind.PC{Addr: uint64(linked), Returning: true})
 }

@@ -8,9 +8,8 @@ import (
 
 	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/format/elffile"
-	"github.com/unspool/unspool/internal/isa/x86"
+	"github.com/unspool/unspool/internal/isa"
 	"github.com/unspool/unspool/internal/live"
-	"github.com/unspool/unspool/internal/rules/prologue"
 	"github.com/unspool/unspool/profile"
 	"github.com/unspool/unspool/unwind"
 )
@@ -27,6 +26,8 @@ type codeResolver struct {
 
 	modules         map[*live.Binary]*module
 	kernel, unknown *module
+	set             *isa.Set
+	framePointer    *unwind.Rule
 	// loading delivers what to do once the awaited table is there.
 	loading chan func()
 	// round counts the source's rounds of reading.
@@ -57,9 +58,8 @@ func siteKey(pc unwind.PC) uint64 {
 }
 
 var (
-	noBinary     = &unwind.Rule{End: unwind.NoBinary}
-	framePointer = new(prologue.FramePointer())
-	kernelRule   = &unwind.Rule{Method: unwind.ByKernel}
+	noBinary   = &unwind.Rule{End: unwind.NoBinary}
+	kernelRule = &unwind.Rule{Method: unwind.ByKernel}
 )
 
 // Epoch implements unwind.Code.
@@ -168,16 +168,15 @@ func (c *codeResolver) Lookup(pc unwind.PC) (unwind.Site, *unwind.Rule) {
 func (c *codeResolver) rule(m *module, pc unwind.PC) *unwind.Rule {
 	switch {
 	case m.kind == profile.Anonymous:
-		return framePointer
+		return c.framePointer
 	case m.image == nil || m.checked != c.round && m.image.Changed():
 		return noBinary
 	}
 	m.checked = c.round
-	addr := image.Addr(pc.Addr)
-	rule := m.image.RuleIfLoaded(addr, pc.Returning)
+	rule := m.image.RuleIfLoaded(pc)
 	if rule == nil {
 		c.load(func() func() {
-			rule := m.image.Rule(addr, pc.Returning)
+			rule := m.image.Rule(pc)
 			return func() { c.addSite(m, pc, rule) }
 		})
 	}
@@ -223,26 +222,27 @@ func (c *codeResolver) leafSite(addr uint64) unwind.Site {
 }
 
 // FollowsCall implements unwind.Code.
-func (c *codeResolver) FollowsCall(addr uint64) bool {
-	module, within := c.place(addr - 1)
+func (c *codeResolver) FollowsCall(pc unwind.PC) bool {
+	module, within := c.place(pc.Lookup())
 	if module == nil {
 		return false
 	}
 	if module.image != nil {
-		// The kernel, and no call, makes a signal handler return where it does.
-		_, rule := c.Lookup(unwind.PC{Addr: addr, Returning: true})
-		return rule != nil && rule.Interrupts || module.image.FollowsCall(image.Addr(within+1))
+		pc.Addr = within + 1
+		return module.image.FollowsCall(pc)
 	}
 	process := c.process
-	if !process.calls[addr] {
-		var code [x86.MaxCallSize]byte
-		if live.Read(process.PID, addr-uint64(len(code)), code[:]) < len(code) || !x86.EndsWithCall(code[:]) {
+	if !process.calls[pc.Addr] {
+		const longestCall = 8
+		code := isa.Bytes{Addr: pc.Addr - longestCall, Data: make([]byte, longestCall)}
+		live.Read(process.PID, code.Addr, code.Data)
+		if _, ok := c.set.CallBefore(code, pc.Value()); !ok {
 			return false
 		}
 		if process.calls == nil {
 			process.calls = map[uint64]bool{}
 		}
-		process.calls[addr] = true
+		process.calls[pc.Addr] = true
 	}
 	return true
 }

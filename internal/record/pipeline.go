@@ -10,6 +10,7 @@ import (
 
 	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/internal/live"
+	"github.com/unspool/unspool/internal/rules/flow"
 	"github.com/unspool/unspool/internal/source"
 	"github.com/unspool/unspool/profile"
 	"github.com/unspool/unspool/unwind"
@@ -65,6 +66,7 @@ func New(a *arch.Arch, out *profile.Writer, binaries *live.Binaries, failed func
 	p.namer = startNamer(out, failed)
 	p.tasks = tasks{out: out, processes: map[int]*process{}, ended: binaries.Forget}
 	p.code = codeResolver{out: out, binaries: binaries, namer: p.namer, modules: map[*live.Binary]*module{}}
+	p.code.set, p.code.framePointer = flow.SetFor(a, 0), new(flow.FramePointer(a, false))
 	p.snapshot.Memory = &p.windows
 	return p
 }

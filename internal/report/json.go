@@ -58,7 +58,7 @@ func (r *Report) jsonFunction(c profile.FunctionCost, name string) jsonFunction 
 	return jsonFunction{name, r.module(c.Function), f.File, f.Line, c.Inlined, c.Self.Samples, c.Total.Samples, c.Self.Weight, c.Total.Weight, nil}
 }
 
-func encode(w io.Writer, report jsonReport) error {
+func encode(w io.Writer, report any) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(report)

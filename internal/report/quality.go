@@ -17,6 +17,7 @@ var remedies = map[unwind.Stop]string{
 	unwind.NotCaptured:     "a sample copies 64 KB of stack at most, and ends at a page that was never touched; smaller frames or less recursion would help",
 	unwind.NotMapped:       "the walk was led out of the stack; check that code's unwind table",
 	unwind.NoCode:          "a return address led nowhere; that code's unwind table may be wrong, or its stack overwritten",
+	unwind.NoCall:          "the stack may have been overwritten, or a library of coroutines made that frame",
 	unwind.NoRule:          "build that code with -fasynchronous-unwind-tables, install its debug file, or add .cfi directives to its assembly",
 	unwind.BadRule:         "rebuild or reinstall that binary",
 	unwind.NoBinary:        "keep that file in place and readable while it runs, or record as root",

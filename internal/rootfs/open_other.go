@@ -14,3 +14,23 @@ func (Host) Open(path string) (*os.File, error) {
 	}
 	return os.Open(path)
 }
+
+// A View is the file system under a directory.
+type View struct{ root *os.Root }
+
+// Dir returns the View whose root is a directory, such as a sysroot.
+func Dir(path string) (*View, error) {
+	root, err := os.OpenRoot(path)
+	return &View{root}, err
+}
+
+// Open opens a regular file for reading.
+func (v *View) Open(path string) (*os.File, error) {
+	if info, err := v.root.Stat("./" + path); err == nil && !info.Mode().IsRegular() {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: ErrNotRegular}
+	}
+	return v.root.Open("./" + path)
+}
+
+// Close ends a View.
+func (v *View) Close() { _ = v.root.Close() }

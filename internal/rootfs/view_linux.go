@@ -77,3 +77,12 @@ func OpenExecutable(pid int, name string) (*os.File, error) {
 func OpenMapping(pid int, start, end uint64, name string) (*os.File, error) {
 	return openAs(fmt.Sprintf("/proc/%d/map_files/%x-%x", pid, start, end), name)
 }
+
+// Dir returns the View whose root is a directory, such as a sysroot.
+func Dir(path string) (*View, error) {
+	root, err := os.OpenFile(path, unix.O_PATH|unix.O_DIRECTORY, 0)
+	return &View{root}, err
+}
+
+// Close ends a View that Dir returned.
+func (v *View) Close() { _ = v.root.Close() }

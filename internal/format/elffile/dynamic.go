@@ -63,6 +63,12 @@ func (f *File) dynamicSymbolCount() uint64 {
 	return uint64(last) + 1
 }
 
+// DynamicSymbolName returns the name of an entry of .dynsym, or "".
+func (f *File) DynamicSymbolName(index uint64) string {
+	table := f.table(elf.SHT_DYNSYM)
+	return table.name(table.entry(index))
+}
+
 // A Relocation says what the dynamic linker stores at an address: a symbol's
 // address or, if it has none, a value that it derives from Addend.
 type Relocation struct {
@@ -82,7 +88,7 @@ func (r Relocation) Symbol() string {
 	return r.symbols.name(r.symbols.entry(r.index))
 }
 
-// Relocations yields the relocations with addends that are applied at load time.
+// Relocations yields the relocations that are applied at load time.
 // A large library has a million that only add its load address. Unless
 // withRelative is set, those are skipped where the linker has counted them.
 func (f *File) Relocations(withRelative bool) iter.Seq[Relocation] {
@@ -94,7 +100,7 @@ func (f *File) Relocations(withRelative bool) iter.Seq[Relocation] {
 		}
 		symbols := f.table(elf.SHT_DYNSYM)
 		for _, s := range f.Sections {
-			if s.Type != elf.SHT_RELA || s.Flags&elf.SHF_ALLOC == 0 {
+			if s.Type != elf.SHT_RELA && s.Type != elf.SHT_REL || s.Flags&elf.SHF_ALLOC == 0 {
 				continue
 			}
 			r := f.Reader(f.Raw(s))
@@ -102,11 +108,16 @@ func (f *File) Relocations(withRelative bool) iter.Seq[Relocation] {
 				relative, _ := f.Dynamic(elf.DT_RELACOUNT)
 				r.Skip(relative * 3 * uint64(word))
 			}
-			for r.Len() >= 3*word {
+			for r.Len() >= 2*word {
 				rel := Relocation{Addr: r.Uint(word)}
 				info := r.Uint(word)
 				index := info >> kindBits
-				rel.Kind, rel.Addend = uint32(info&(1<<kindBits-1)), r.Uint(word)
+				if rel.Kind = uint32(info & (1<<kindBits - 1)); s.Type == elf.SHT_RELA {
+					rel.Addend = r.Uint(word)
+				} else {
+					inPlace := f.Reader(f.At(rel.Addr))
+					rel.Addend = inPlace.Uint(word)
+				}
 				if index != 0 {
 					rel.symbols, rel.index = &symbols, index
 				}

@@ -99,6 +99,9 @@ func (f *File) Symbols(kind elf.SectionType) *Symbols {
 	s.sorted = make([]indexedSymbol, 0, s.table.len())
 	for i := range s.table.len() {
 		e := s.table.entry(i)
+		if f.Machine == elf.EM_ARM {
+			e.value &^= 1 // which marks Thumb code
+		}
 		if elf.ST_TYPE(e.info) == elf.STT_FILE {
 			s.files = append(s.files, i)
 		} else if start := e.value - s.base; start|e.size|(start+e.size) <= math.MaxUint32 && s.isCode(e) {
@@ -238,6 +241,17 @@ func (s *Symbols) fileOf(index uint64) (name string, first, end uint64) {
 		end = s.files[next]
 	}
 	return s.table.name(s.table.entry(first)), first + 1, end
+}
+
+// Lookup returns the address of the symbol with a name, as a pointer to it would
+// hold it. It searches the whole table.
+func (s *Symbols) Lookup(name string) (uint64, bool) {
+	for i := 0; s != nil && i < len(s.sorted); i++ {
+		if e := s.table.entry(uint64(s.sorted[i].index)); s.table.name(e) == name {
+			return e.value, true
+		}
+	}
+	return 0, false
 }
 
 // HasNeighbour reports whether the source file of a local symbol also

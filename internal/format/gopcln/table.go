@@ -116,7 +116,7 @@ func findModule(f *elffile.File, tableAddr, namesAddr uint64) []uint64 {
 	// Some linkers leave relocated words zero in the file.
 	relocated := map[uint64]uint64{}
 	for rel := range f.Relocations(true) {
-		if rel.Symbol() == "" {
+		if rel.Symbol() == "" && rel.Addend != 0 {
 			relocated[rel.Addr] = rel.Addend
 		}
 	}

@@ -22,7 +22,7 @@ func (m *machine) lower() unwind.Rule {
 	}
 	rule.CFA = m.loc(&rule, m.row.cfa)
 	rule.PC = m.loc(&rule, m.row.columns[returnReg])
-	if rule.PC.Kind == unwind.Same && returnReg != m.arch.PC {
+	if m.arch.HasLink && (rule.PC.Kind == unwind.Same || m.popped(m.row.columns[returnReg])) {
 		rule.PC = unwind.Loc{Kind: unwind.IsReg, Base: returnReg}
 	}
 	for _, needed := range []unwind.Loc{rule.CFA, rule.PC} {

@@ -79,8 +79,8 @@ func TestEveryRowIsTheSameAsReadelfs(t *testing.T) {
 			t.Fatalf("readelf gave %d rows for %s", len(rows), library)
 		}
 		for addr, row := range rows {
-			rule := withHeader.Rule(addr)
-			if rule != without.Rule(addr) {
+			rule, _ := withHeader.Rule(addr)
+			if other, _ := without.Rule(addr); rule != other {
 				t.Fatalf("%s at %#x: the header changes the rule", library, addr)
 			}
 			if problem := differs(&rule, row); problem != "" {
@@ -135,7 +135,7 @@ func TestAPoppedRegisterIsToldFromOneInTheRedZone(t *testing.T) {
 	d.Run("gcc -nostdlib -shared f.s -o f.so")
 	table, text := cfi.EHFrame(arch.AMD64, section(t, d.File("f.so"), ".eh_frame"), cfi.Section{}), section(t, d.File("f.so"), ".text").Addr
 	for offset, want := range map[uint64]unwind.LocKind{0: unwind.Same, 1: unwind.AtCFA, 2: unwind.Same, 8: unwind.AtCFA} {
-		if rule := table.Rule(text + offset); rule.End != unwind.Unstopped || rule.Reg(arch.RBX).Kind != want {
+		if rule, _ := table.Rule(text + offset); rule.End != unwind.Unstopped || rule.Reg(arch.RBX).Kind != want {
 			t.Errorf("at +%d, rbx is %+v", offset, rule.Reg(arch.RBX))
 		}
 	}

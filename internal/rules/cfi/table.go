@@ -149,15 +149,22 @@ func (t *Table) NextStart(addr uint64) (uint64, bool) {
 	return t.entry(i).start, true
 }
 
+// An Entry describes the frame description entry that a rule came from.
+type Entry struct {
+	Start, End uint64
+	// Blanket is set if it has one row for all its code.
+	Blanket bool
+}
+
 // Rule returns the rule at addr. Its End is NoRule if no entry covers addr.
-func (t *Table) Rule(addr uint64) unwind.Rule {
+func (t *Table) Rule(addr uint64) (unwind.Rule, Entry) {
 	f, stop := t.find(addr)
 	if stop != unwind.Unstopped {
-		return unwind.Rule{End: stop}
+		return unwind.Rule{End: stop}, Entry{}
 	}
 	m := machine{arch: t.arch, cie: f.cie, section: t.frames.Data, row: f.cie.initial, addr: f.start}
 	if !m.run(f.program, addr) {
-		return unwind.Rule{End: unwind.BadRule}
+		return unwind.Rule{End: unwind.BadRule}, Entry{}
 	}
-	return m.lower()
+	return m.lower(), Entry{f.start, f.end, m.addr == f.start}
 }

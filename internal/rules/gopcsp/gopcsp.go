@@ -10,7 +10,7 @@ import (
 // Rule returns the rule at addr. Its End is NoRule if addr is not Go code.
 func Rule(a *arch.Arch, table *gopcln.Table, addr uint64) unwind.Rule {
 	f, found := table.Find(addr)
-	if !found || a.HasLink {
+	if !found {
 		return unwind.Rule{End: unwind.NoRule}
 	}
 	size, found := f.FrameSize(addr)
@@ -24,20 +24,31 @@ func Rule(a *arch.Arch, table *gopcln.Table, addr uint64) unwind.Rule {
 		return unwind.Rule{End: unwind.StackSwitch}
 	}
 
-	word := int32(a.WordSize)
-	rule := unwind.Rule{
-		Method:     unwind.ByGoTable,
-		Interrupts: injected[f.Name],
-		CFA:        unwind.Loc{Kind: unwind.IsReg, Base: a.SP, Offset: size + word},
-		PC:         unwind.Loc{Kind: unwind.AtCFA, Offset: -word},
-	}
-	// Go's convention preserves no register but the frame pointer, which is the
-	// first thing in any frame.
-	for reg := range (a.CalleeSaved &^ arch.SetOf(a.FP)).All() {
+	rule := unwind.Rule{Method: unwind.ByGoTable, Interrupts: injected[f.Name], CFA: unwind.Loc{Kind: unwind.IsReg, Base: a.SP, Offset: size}}
+	// Go's convention preserves no register but the frame pointer.
+	for reg := range a.CalleeSaved.All() {
 		rule.SetReg(reg, unwind.Loc{Kind: unwind.Undefined})
 	}
-	if size >= word {
-		rule.SetReg(a.FP, unwind.Loc{Kind: unwind.AtCFA, Offset: -2 * word})
+	word := int32(a.WordSize)
+	switch {
+	case !a.HasLink:
+		rule.CFA.Offset += word
+		rule.PC = unwind.Loc{Kind: unwind.AtCFA, Offset: -word}
+		if rule.SetReg(a.FP, unwind.Loc{}); size >= word {
+			rule.SetReg(a.FP, unwind.Loc{Kind: unwind.AtCFA, Offset: -2 * word})
+		}
+		return rule
+	case size == 0:
+		rule.PC = unwind.Loc{Kind: unwind.IsReg, Base: a.Link}
+	default: // the return address is at the bottom of the frame
+		rule.PC = unwind.Loc{Kind: unwind.AtReg, Base: a.SP}
+	}
+	if rule.Interrupts {
+		// To forge the call, the handler pushed the link register.
+		rule.SetReg(a.Link, unwind.Loc{Kind: unwind.AtReg, Base: a.SP, Offset: size})
+		if rule.CFA.Offset += word; a.Family == arch.FamilyARM64 {
+			rule.CFA.Offset += word // which keeps sp aligned
+		}
 	}
 	return rule
 }

@@ -1,0 +1,55 @@
+package stopped
+
+import (
+	"github.com/unspool/unspool/image"
+	"github.com/unspool/unspool/internal/names"
+	"github.com/unspool/unspool/profile"
+	"github.com/unspool/unspool/unwind"
+)
+
+// A Position is a source position, with its function's name demangled.
+type Position struct {
+	Function, File string
+	Line           int
+}
+
+// Positions names a place: any inlined functions, innermost first, and then the
+// one that holds the code. There is always at least one.
+func (p Place) Positions() []Position {
+	addr, im := p.PC.Lookup(), p.Module.Image()
+	if im == nil {
+		return []Position{{Function: profile.Unnamed(p.Module.Path, addr)}}
+	}
+	// The kernel makes a handler return to a function that never called it.
+	if im.Rule(p.PC).Method == unwind.BySignalFrame {
+		addr = p.PC.Addr
+	}
+	frames := im.Frames(nil, image.Addr(addr))
+	positions := make([]Position, max(1, len(frames)))
+	for i, f := range frames {
+		positions[i] = Position{f.Name(), f.File, f.Line}
+	}
+	outer := &positions[len(positions)-1]
+	if symbol, ok := im.Symbol(image.Addr(addr)); symbol.Name != "" {
+		outer.Function = names.Demangle(names.Original(symbol.Name))
+	} else if outer.Function == "" {
+		if ok {
+			addr = uint64(symbol.Start)
+		}
+		outer.Function = profile.Unnamed(p.Module.Path, addr)
+	}
+	return positions
+}
+
+// Prepare loads what the Positions of every Site so far will need.
+func (c *Code) Prepare() {
+	addrs := map[*image.Image][]image.Addr{}
+	for _, s := range c.sites {
+		if im := s.Module.Image(); im != nil {
+			addrs[im] = append(addrs[im], image.Addr(s.PC.Lookup()))
+		}
+	}
+	for im, list := range addrs {
+		im.Prepare(list)
+	}
+}
