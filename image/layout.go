@@ -51,6 +51,10 @@ func (im *Image) Layout() Layout {
 // code, its lowest bit is set.
 func (im *Image) Lookup(name string) (addr Addr, ok bool) {
 	im.guard(func() {
+		if entry, isGo := im.goTable.get().Lookup(name); isGo {
+			addr, ok = Addr(entry), true
+			return
+		}
 		for _, table := range im.localSymbols.get() {
 			if found, has := table.Lookup(name); has {
 				addr, ok = Addr(found), true

@@ -69,6 +69,12 @@ func (im *Image) findRule(pc unwind.PC, wait bool) unwind.Rule {
 	}
 	goTable, ehFrame := im.goTable.get(), im.ehFrame.get()
 	if rule := gopcsp.Rule(im.arch, goTable, addr); rule.End != unwind.NoRule {
+		// On MIPS, Go's frame sizes are a few instructions late in an epilogue.
+		if im.arch.Family == arch.FamilyMIPS64 && !pc.Returning && rule.End == unwind.Unstopped && !rule.Interrupts {
+			if exact, ok := im.analyzer.Epilogue(pc); ok {
+				rule.CFA, rule.PC = exact.CFA, exact.PC
+			}
+		}
 		return rule
 	}
 	// Some linkers describe their stubs with a table, some with none, and some
@@ -132,6 +138,12 @@ func (im *Image) consultInstructions(pc unwind.PC, table unwind.Rule, entry cfi.
 		return table
 	case table.End == unwind.NoRule:
 		return im.ruleWithoutCFI(pc)
+	case table.PC.Kind == unwind.AtCFA && table.PC.Offset >= 0:
+		// No frame is above its CFA. glibc's lazy binder for arm64 says so, as it
+		// does not count what the stub has pushed.
+		if rule := code.Rule(pc); rule.Method == unwind.ByInstructions {
+			return rule
+		}
 	case entry.Blanket, !pc.Returning && (im.arch.Family == arch.FamilyARM || im.arch.Family == arch.FamilyMIPS64):
 		// One row cannot be true all through a function that has a frame. And on
 		// arm and MIPS, compilers make their tables exact only in its body.

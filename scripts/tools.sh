@@ -18,8 +18,10 @@ install_packages() {
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# Compilers and linkers build the test programs. perf, libunwind, binutils and
-# LLVM are what the results are compared with.
+# Compilers and linkers build the test programs. perf, libunwind, gdb, binutils
+# and LLVM are what the results are compared with.
 install_packages \
   g++ clang-19 lld-19 mold binutils llvm-19 dwz linux-perf libunwind-dev \
-  libc6-dbg python3.11-dbg openssl xz-utils zstd bsdutils
+  libc6-dbg python3.11-dbg openssl xz-utils zstd bsdutils gdb musl-tools qemu-user \
+  gcc-{aarch64-linux-gnu,arm-linux-gnueabihf,mips64el-linux-gnuabi64,mips64-linux-gnuabi64} \
+  libc6-dev-{arm64,armhf,mips64el,mips64}-cross

@@ -113,9 +113,10 @@ func (p *preciseWalk) step(rule *Rule) Stop {
 			return callerSP.stop
 		}
 	}
-	// A function that has made a call owns some stack. One that was
-	// interrupted may own none.
-	if !rule.Interrupts && (callerSP.value < sp || callerSP.value == sp && frame.PC.Returning) {
+	// A function that has made a call owns some stack, unless it keeps its return
+	// address in a register, which can then serve only once.
+	inRegister := rule.PC.Kind == IsReg && !rule.changed.Has(rule.PC.Base)
+	if !rule.Interrupts && (callerSP.value < sp || callerSP.value == sp && frame.PC.Returning && !inRegister) {
 		return NoProgress
 	}
 	pc := p.locate(rule.PC, true)
@@ -129,7 +130,9 @@ func (p *preciseWalk) step(rule *Rule) Stop {
 	p.restore(rule.changed &^ (1 << a.SP))
 	frame.Regs.Set(a.SP, callerSP.value)
 	frame.Saved &^= 1 << a.SP
-	p.usable |= 1 << a.SP
+	if p.usable |= 1 << a.SP; inRegister {
+		p.usable &^= 1 << rule.PC.Base
+	}
 	if rule.LosesSP {
 		frame.Regs.Known &^= 1 << a.SP
 		p.usable &^= 1 << a.SP

@@ -1,7 +1,8 @@
 //go:build linux
 
-// Command bench runs unspool beside its peers, and prints the table that
-// docs/performance.md holds. Arguments pick groups: record, walk and names.
+// Command bench runs unspool beside its peers, and prints the tables that
+// docs/performance.md holds. Arguments pick groups: record, walk, names, stack
+// and accuracy.
 package main
 
 import (
@@ -60,7 +61,7 @@ func main() {
 	for _, group := range []struct {
 		name string
 		run  func()
-	}{{"record", b.record}, {"walk", b.walk}, {"names", b.names}} {
+	}{{"record", b.record}, {"walk", b.walk}, {"names", b.names}, {"stack", b.stack}, {"accuracy", b.accuracy}} {
 		if len(os.Args) == 1 || slices.Contains(os.Args[1:], group.name) {
 			group.run()
 		}

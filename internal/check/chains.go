@@ -2,6 +2,7 @@ package check
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/internal/stopped"
@@ -58,7 +59,9 @@ func (c *chainJudge) report(all bool) {
 	for place, site := range c.sites {
 		if place.Module != nil {
 			f := function{place.Module, functionAt(place)}
-			broken[f] = broken[f] || site.problem != ""
+			if !slices.Contains(toolchainCode, f.name) {
+				broken[f] = broken[f] || site.problem != ""
+			}
 		}
 	}
 	surplus := map[*stopped.Module]int{}

@@ -110,7 +110,7 @@ func (s *Session) mapRunning(code *stopped.Code) {
 	const page = 4096
 	running := []uint64{s.step.PC}
 	if n := len(s.step.Callers); n > 0 && s.step.Callers[n-1].planted {
-		running = append(running, s.step.Callers[n-1].PC.Addr, s.step.Callers[n-1].PC.Lookup())
+		running = append(running, s.step.Callers[n-1].PC.Addr)
 	}
 	for _, addr := range running {
 		if !code.Holds(addr) {

@@ -33,23 +33,19 @@ func TestEverySourceOfRulesGivesTheWholeStack(t *testing.T) {
 	}
 }
 
-func TestFramePointersAreUsedAndSaidToBe(t *testing.T) {
-	s := newScene(t, "gcc -O0 -fno-asynchronous-unwind-tables chain.c -o chain")
-	expectText(t, s.must("unspool record -- ./chain").stderr, "by frame pointer")
-	s.folded("").expectChain(physicalChain)
-}
-
-// The callers have frame pointers and the leaf has none, so following rbp would
-// give a complete stack that lacks outer.
-func TestCodeWithNeitherTablesNorFramePointerEndsTheStack(t *testing.T) {
-	s := newScene(t, "clang-19 -O2 -fno-omit-frame-pointer -momit-leaf-frame-pointer -fno-asynchronous-unwind-tables chain.c -o chain")
-	expectText(t, s.must("unspool record -- ./chain").stderr, "no unwind information, most often at inner in chain", "-fasynchronous-unwind-tables")
-	s.folded("").expectChain("chain;[incomplete: no unwind information];inner")
+// The leaf has no frame pointer, so following rbp would skip outer.
+func TestInstructionsStandInForTables(t *testing.T) {
+	for _, compiler := range []string{"gcc -O0", "gcc -O2", "clang-19 -O2 -fno-omit-frame-pointer -momit-leaf-frame-pointer"} {
+		t.Run(compiler, func(t *testing.T) {
+			newScene(t, compiler+" -fno-asynchronous-unwind-tables chain.c -o chain").record("./chain").expectChain(physicalChain)
+		})
+	}
 }
 
 func TestGeneratedCodeIsCrossedByFramePointer(t *testing.T) {
 	s := newScene(t, "gcc -O2 modes.c -o modes")
-	s.record("./modes jit").expectChain("START;main;run_generated;[anon]+0x*045;busy")
+	expectText(t, s.must("unspool record -- ./modes jit").stderr, "by frame pointer")
+	s.folded("").expectChain("START;main;run_generated;[anon]+0x*045;busy")
 }
 
 func TestAStackDeeperThanTheCopySaysSo(t *testing.T) {

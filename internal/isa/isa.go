@@ -30,7 +30,8 @@ type Set struct {
 	CallBefore func(text Text, addr uint64) (Site, bool)
 	// Start, unless it is nil, returns where Decode must begin to include addr.
 	Start func(text Text, addr uint64) uint64
-	// IsData, unless it is nil, reports whether a literal pool starts at addr.
+	// IsData, unless it is nil, reports whether a literal pool seems to start at
+	// addr. Other data can make it seem so.
 	IsData func(text Text, addr uint64) bool
 	// Stub, unless it is nil, reads the entry of a procedure linkage table that
 	// holds addr. The table starts at table.
@@ -80,6 +81,8 @@ const (
 type Insn struct {
 	Size uint8
 	Flow Flow
+	// Padding is set for a nop.
+	Padding bool
 	// Conditional is set if the Flow may not happen.
 	Conditional bool
 	// Predicate, unless it is zero, is a condition without which the Ops do not

@@ -116,6 +116,10 @@ func (c *Code) Locate(pc unwind.PC) Place {
 		c.Refresh()
 		m = c.space.Find(pc.Lookup())
 	}
+	// qemu-user returns from signal handlers to the very start of a page.
+	if start := c.space.Find(pc.Addr); start != nil && start.Code.Open == nil && start.Start == pc.Addr {
+		m = start
+	}
 	if m == nil {
 		return Place{}
 	}

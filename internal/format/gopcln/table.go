@@ -188,4 +188,14 @@ func (t *Table) Find(addr uint64) (Func, bool) {
 	return t.function(next - 1)
 }
 
+// Lookup returns the entry of the function with a name. It searches them all.
+func (t *Table) Lookup(name string) (uint64, bool) {
+	for i := 0; t != nil && i < t.funcCount; i++ {
+		if f, ok := t.function(i); ok && f.Name == name {
+			return f.Entry, true
+		}
+	}
+	return 0, false
+}
+
 func (t *Table) entry(i int) uint64 { return t.text + uint64(t.u32(t.funcs, 8*uint64(i))) }

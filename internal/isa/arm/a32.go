@@ -15,6 +15,7 @@ func (d *decoder) a32(w word) {
 		return
 	}
 	d.when(w.bits(28, 4))
+	d.Padding = w == 0xe320f000
 	load, preIndex := w.bit(20), w.bit(24)
 	writeBack := w.bit(21) || !preIndex
 	switch {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/internal/isa"
+	"github.com/unspool/unspool/internal/wire"
 )
 
 func halfAt(text isa.Text, addr uint64) (word, bool) {
@@ -26,6 +27,7 @@ func (d *decoder) thumb(addr uint64) {
 		return
 	}
 	d.when(conditionAt(d.text, addr))
+	d.Padding = first == 0xbf00
 	if d.Size = 2; startsWide(first) {
 		d.Size = 4
 		d.thumb32(first<<16 | second)
@@ -155,7 +157,7 @@ func (d *decoder) thumb32(w word) {
 	case w.is(0xffc00000, 0xe8800000), w.is(0xffc00000, 0xe9000000):
 		d.multiple(load, base, w.bits(0, 16), w.bit(23), w.bit(24), w.bit(21))
 	case w.is(0xfff0ffe0, 0xe8d0f000):
-		d.tableBranch(base, 1<<w.bits(4, 1))
+		d.tableBranch(base, w.reg(0), 1<<w.bits(4, 1))
 	case w.is(0xff600000, 0xe8400000): // exclusives
 		for _, reg := range []arch.Reg{w.reg(12), w.reg(8), w.reg(0)} {
 			if reg < sp {
@@ -184,19 +186,28 @@ func (d *decoder) thumb32(w word) {
 	}
 }
 
-// tableBranch describes tbb and tbh, whose table ends where its first case starts.
-func (d *decoder) tableBranch(base arch.Reg, entrySize uint64) {
+// tableBranch describes tbb and tbh. The comparison before one gives the size of
+// its table. Without that, only the first entry is sure to be one.
+func (d *decoder) tableBranch(base, index arch.Reg, entrySize uint64) {
+	const reach = 16
 	d.Flow = isa.Indirect
-	table := d.text.At(d.pc &^ 1)
-	for at, end := uint64(0), uint64(len(table)); base == pc && at+entrySize <= end; at += entrySize {
-		distance := 2 * uint64(table[at])
-		if entrySize == 2 {
-			distance += uint64(table[at+1]) << 9
+	start, entries := d.pc&^1, uint64(1)
+	for at := start - 6; start-at <= reach && entries == 1; at -= 2 {
+		first, _ := halfAt(d.text, at)
+		second, _ := halfAt(d.text, at+2)
+		if first.is(0xf800, 0x2800) && first.lowReg(8) == index {
+			entries += uint64(first.bits(0, 8))
+		} else if first == 0xf1b0|word(index) && second.is(0xff00, 0x0f00) {
+			entries += uint64(second.bits(0, 8))
 		}
-		if distance <= at { // a byte of padding
+	}
+	table := wire.At(d.text.At(start), 0, false)
+	for i := uint64(0); i < entries && base == pc; i++ {
+		distance := 2 * table.Uint(int(entrySize))
+		if distance < entries*entrySize {
 			break
 		}
-		d.Cases, end = append(d.Cases, d.pc+distance), min(end, distance)
+		d.Cases = append(d.Cases, d.pc+distance)
 	}
 }
 

@@ -21,7 +21,10 @@ var Set = &isa.Set{
 	SignalFrames: map[int32]isa.SignalFrame{139: {Regs: isa.Consecutive(savedRegs, 8, 32), PC: savedRegs + 32*8}},
 }
 
-const link arch.Reg = 30
+const (
+	link arch.Reg = 30
+	nop           = 0xd503201f
+)
 
 // A word is an instruction.
 type word uint32
@@ -50,7 +53,7 @@ func (w word) reg(low uint) arch.Reg {
 
 func decode(text isa.Text, addr uint64) isa.Insn {
 	w := wordAt(text, addr)
-	in := isa.Insn{Size: 4, Flow: isa.Next}
+	in := isa.Insn{Size: 4, Flow: isa.Next, Padding: w == nop}
 	switch {
 	case w.is(0x1c000000, 0x10000000):
 		immediate(&in, w, addr)

@@ -94,7 +94,7 @@ func (r *backwards) constant(dst arch.Reg) (value int64, ok bool) {
 // stub reads an entry: [bti;] adrp x16; ldr x17; add x16; [autia1716;] br x17.
 // The table's header first pushes x16 and x30.
 func stub(text isa.Text, table, addr uint64) (isa.Stub, bool) {
-	const longest, nop, pushPair = 32, 0xd503201f, 0xa9bf7bf0
+	const longest, pushPair = 32, 0xa9bf7bf0
 	isJump := func(at uint64) bool { return wordAt(text, at).is(0xfffffc1f, 0xd61f0000) }
 	s := isa.Stub{Start: addr, End: addr + 4, Link: link}
 	for s.Start > table && addr-s.Start < longest && !isJump(s.Start-4) {

@@ -73,7 +73,7 @@ func (d decoder) start(text isa.Text, addr uint64) uint64 {
 
 func (d decoder) decode(text isa.Text, addr uint64) isa.Insn {
 	w := d.wordAt(text, addr)
-	in := isa.Insn{Size: 4, Flow: isa.Next}
+	in := isa.Insn{Size: 4, Flow: isa.Next, Padding: w == 0}
 	if !branch(&in, w, addr) {
 		plain(&in, w)
 		return in

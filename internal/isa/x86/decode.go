@@ -79,7 +79,7 @@ func decode(text isa.Text, addr uint64) isa.Insn {
 	if err != nil || inst.Op == 0 {
 		return isa.Insn{}
 	}
-	in := isa.Insn{Size: uint8(inst.Len), Flow: isa.Next}
+	in := isa.Insn{Size: uint8(inst.Len), Flow: isa.Next, Padding: inst.Op == x86asm.NOP}
 	if !control(&in, &inst, addr+uint64(inst.Len)) && !arithmetic(&in, &inst) {
 		clobbers(&in, &inst)
 	}

@@ -80,13 +80,14 @@ type Analyzer struct {
 	insns   map[uint64]*isa.Insn
 	returns map[uint64]bool
 	entered map[uint64]*entryAnalysis
+	swept   map[uint64][]uint64
 }
 
 // New returns the Analyzer of a Binary.
 func New(set *isa.Set, binary Binary) *Analyzer {
 	return &Analyzer{
 		set: set, arch: set.Arch, binary: binary,
-		insns: map[uint64]*isa.Insn{}, returns: map[uint64]bool{}, entered: map[uint64]*entryAnalysis{},
+		insns: map[uint64]*isa.Insn{}, returns: map[uint64]bool{}, entered: map[uint64]*entryAnalysis{}, swept: map[uint64][]uint64{},
 	}
 }
 
@@ -134,9 +135,9 @@ func (z *Analyzer) Rule(pc unwind.PC) unwind.Rule {
 	search := z.searchEntry(pc, exit)
 	switch {
 	// Some assembly, such as a lazy binder, is entered with words already pushed.
-	case search.found && (search.proven || !exit.found):
+	case search.found && (search.proven || !exit.found || exit.presumed):
 		return search.rule
-	case exit.found:
+	case exit.found && (!exit.presumed || !search.hasBody):
 		return exit.rule
 	case search.hasBody:
 		return search.body

@@ -1,6 +1,9 @@
 package flow
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/internal/isa"
 	"github.com/unspool/unspool/unwind"
@@ -28,22 +31,43 @@ type entryAnalysis struct {
 	// first is the entry, and last the highest address reached.
 	first, last uint64
 
+	jumpedTo map[uint64]bool
+	// padded are the return addresses at which padding starts.
+	padded []uint64
+
 	work []uint64
 	// afterCalls waits until all else is done. If such an edge then disagrees
 	// with what is known of its target, the call never returns.
 	afterCalls []uint64
 }
 
+// functionAlignment is what optimising compilers pad a function's start to.
+const functionAlignment = 16
+
 func (z *Analyzer) analyzeFrom(start uint64, bounds Function) *entryAnalysis {
-	const remembered = 32
+	const remembered = 64
 	if e := z.entered[start]; e != nil && e.bounds == bounds {
 		return e
 	}
 	if len(z.entered) == remembered {
 		clear(z.entered)
 	}
-	e := &entryAnalysis{Analyzer: z, bounds: bounds, first: start, before: map[uint64]*machine{}, during: map[uint64]*machine{}}
+	e := z.analyze(start, bounds, nil)
+	// Padding after a call leads to a loop, or else to the next function.
+	ends := slices.DeleteFunc(e.padded, func(addr uint64) bool { return e.jumpedTo[z.skipPadding(addr)] })
+	if len(ends) > 0 && bounds.End == 0 {
+		e = z.analyze(start, bounds, ends)
+	}
 	z.entered[start] = e
+	return e
+}
+
+// analyze does not go on from the calls that return to ends.
+func (z *Analyzer) analyze(start uint64, bounds Function, ends []uint64) *entryAnalysis {
+	e := &entryAnalysis{
+		Analyzer: z, bounds: bounds, first: start,
+		before: map[uint64]*machine{}, during: map[uint64]*machine{}, jumpedTo: map[uint64]bool{},
+	}
 	e.reach(start, newMachine())
 	for steps := 0; len(e.work)+len(e.afterCalls) > 0; steps++ {
 		if n := len(e.work); steps > 4*maxSteps || len(e.before) > maxSteps {
@@ -57,7 +81,10 @@ func (z *Analyzer) analyzeFrom(start uint64, bounds Function) *entryAnalysis {
 		}
 		addr := e.afterCalls[0]
 		e.afterCalls = e.afterCalls[1:]
-		if m := e.during[addr]; !e.contradicts(addr, m) {
+		if m := e.during[addr]; !e.contradicts(addr, m) && !slices.Contains(ends, addr) {
+			if after := z.skipPadding(addr); after != addr && after%functionAlignment == 0 {
+				e.padded = append(e.padded, addr)
+			}
 			e.reach(addr, m)
 		}
 	}
@@ -67,20 +94,12 @@ func (z *Analyzer) analyzeFrom(start uint64, bounds Function) *entryAnalysis {
 // contradicts reports whether the code at addr, past any padding, is known to
 // have another frame than m.
 func (e *entryAnalysis) contradicts(addr uint64, m *machine) bool {
-	const padding = 8
-	sp := m.regs[e.arch.SP]
-	for range padding {
-		if known := e.before[addr]; known != nil {
-			other := known.regs[e.arch.SP]
-			return sp.kind == initial && other.kind == initial && sp != other && !e.hasFramePointer(m)
-		}
-		in := e.decode(addr)
-		if in.Flow != isa.Next || len(in.Ops) > 0 && in.Ops[0].Dst != isa.Zero {
-			break
-		}
-		addr += uint64(in.Size)
+	known := cmp.Or(e.before[addr], e.before[e.skipPadding(addr)])
+	if known == nil {
+		return false
 	}
-	return false
+	sp, other := m.regs[e.arch.SP], known.regs[e.arch.SP]
+	return sp.kind == initial && other.kind == initial && sp != other && !e.hasFramePointer(m)
 }
 
 func (e *entryAnalysis) hasFramePointer(m *machine) bool {
@@ -135,6 +154,7 @@ func (e *entryAnalysis) step(addr uint64, m machine, holds uint8) {
 		e.call(in, next, &m)
 	case isa.Jump:
 		if !e.leaves(in, addr, &m) {
+			e.jumpedTo[in.To] = true
 			e.reach(in.To, &m)
 		} else if m.regs[a.SP] == e.entrySP() && e.hadFrame {
 			e.returns++

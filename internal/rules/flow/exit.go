@@ -10,13 +10,16 @@ import (
 // same frame on every path through an instruction, so any one will do.
 type exitSearch struct {
 	*Analyzer
-	pc unwind.PC
 
 	rule unwind.Rule
 	// found is set if there is a rule, and sure if no other could be better.
 	found, sure bool
-	// called is set if the rule's path goes through a call.
-	called bool
+	// called is set if the rule's path goes through a call, and presumed if it
+	// goes on from a computed jump.
+	called, presumed bool
+	// framed is set if the code needs a frame before it builds any: it makes a
+	// call, or changes a callee-saved register.
+	framed bool
 	// looksFrameless is set if the code goes on as one would that has no frame.
 	looksFrameless bool
 	// raised is set if some path takes down a part of the frame.
@@ -24,6 +27,8 @@ type exitSearch struct {
 
 	// visited holds sp as it was at each instruction that was reached.
 	visited map[uint64]value
+	// reached lists the instructions that surely follow the pc.
+	reached []uint64
 	// spVaries is set if a loop moves sp, so that no one path tells how far.
 	spVaries bool
 	// A path that goes on after a call waits, since the call may never return,
@@ -40,6 +45,9 @@ type path struct {
 	// called is set after a call, and callSP is sp at the last one.
 	called bool
 	callSP value
+	// presumed is set once the path has gone on from a computed jump, or into
+	// what may be data.
+	presumed bool
 	// justRaised is set if the last change of sp was upward.
 	justRaised bool
 }
@@ -51,7 +59,7 @@ func (p *path) fork(addr uint64) *path {
 }
 
 func (z *Analyzer) searchExit(pc unwind.PC, steps int) *exitSearch {
-	s := &exitSearch{Analyzer: z, pc: pc, visited: map[uint64]value{}}
+	s := &exitSearch{Analyzer: z, framed: pc.Returning, visited: map[uint64]value{}}
 	first := &path{machine: *newMachine(), addr: z.start(pc)}
 	if pc.Returning {
 		site, ok := z.set.CallBefore(z.binary, pc.Value())
@@ -59,6 +67,7 @@ func (z *Analyzer) searchExit(pc unwind.PC, steps int) *exitSearch {
 			return s
 		}
 		first.call(z.arch)
+		first.presumed = z.seemsData(pc.Value())
 		first.called, first.callSP = true, first.regs[z.arch.SP]
 	}
 	for s.now = append(s.now, first); len(s.now)+len(s.afterCalls) > 0 && !s.sure && steps > 0; {
@@ -83,10 +92,16 @@ func (s *exitSearch) step(p *path) bool {
 		key ^= uint64(p.holds) << 56
 	}
 	if earlier, again := s.visited[key]; again {
-		s.spVaries = s.spVaries || !p.called && earlier.base == sp.base && earlier != sp
+		s.spVaries = s.spVaries || !p.called && !p.presumed && earlier.base == sp.base && earlier != sp
+		return false
+	}
+	if p.presumed && s.found {
 		return false
 	}
 	s.visited[key] = sp
+	if !p.presumed {
+		s.reached = append(s.reached, p.addr)
+	}
 
 	conditional := in.Conditional
 	if in.Predicate != 0 {
@@ -119,9 +134,11 @@ func (s *exitSearch) step(p *path) bool {
 		exits := p.regs[s.set.SyscallNumber] == value{kind: constant, offset: s.set.Exit}
 		return !exits
 	case isa.Call:
+		s.framed = s.framed || !p.presumed && p.regs[a.SP] == value{kind: initial, base: a.SP}
 		if s.continuesAfter(in, next) {
 			p.call(a)
 			p.addr, p.called, p.callSP = next, true, p.regs[a.SP]
+			p.presumed = p.presumed || s.seemsData(next)
 			s.afterCalls = append(s.afterCalls, p)
 		}
 	case isa.Jump:
@@ -144,6 +161,8 @@ func (s *exitSearch) step(p *path) bool {
 func (s *exitSearch) noteMove(p *path, before value) {
 	switch sp := p.regs[s.arch.SP]; {
 	case sp == before:
+	case p.presumed:
+		p.justRaised = sp.base != before.base || sp.offset > before.offset
 	case sp.base == before.base && sp.kind == initial && sp.offset < before.offset:
 		// A prologue is still to come. On x86-64 it may be half done already.
 		s.looksFrameless = s.looksFrameless || !p.called && !s.raised
@@ -165,8 +184,15 @@ func (s *exitSearch) indirect(p *path, in *isa.Insn) {
 	case len(in.Cases) > 0:
 	case p.justRaised:
 		s.tailCall(p, false)
-	case !p.called && !s.raised:
-		s.looksFrameless = true
+	default:
+		for reg := range s.arch.CalleeSaved.All() {
+			s.framed = s.framed || !p.presumed && p.count == 0 && p.regs[reg] != value{kind: initial, base: reg}
+		}
+		s.looksFrameless = s.looksFrameless || !p.called && !s.raised && !p.presumed && !s.framed
+		// What follows the jump is most likely a case, which has the same frame.
+		// After a frameless tail call it is a function, which has none either.
+		p.addr, p.presumed = p.addr+uint64(in.Size), true
+		s.afterCalls = append(s.afterCalls, p)
 	}
 }
 
@@ -185,7 +211,7 @@ func (s *exitSearch) tailCall(p *path, sure bool) {
 func (s *exitSearch) arrive(p *path, target value, sure bool) {
 	a := s.arch
 	cfa := p.regs[a.SP]
-	if cfa.kind != initial || cfa.base == a.SP && (cfa.offset < 0 || s.spVaries) || s.found && !sure {
+	if cfa.kind != initial || cfa.base == a.SP && (cfa.offset < 0 || s.spVaries) || s.found && (!sure || p.presumed) {
 		return
 	}
 	rule := unwind.Rule{Method: unwind.ByInstructions, CFA: unwind.Loc{Kind: unwind.IsReg, Base: cfa.base, Offset: cfa.offset}}
@@ -204,6 +230,9 @@ func (s *exitSearch) arrive(p *path, target value, sure bool) {
 			if unsaved(reg, v) {
 				loc = unwind.Loc{Kind: unwind.Undefined}
 			}
+			if loc.Kind != unwind.AtCFA && p.presumed {
+				return // it has run into another function
+			}
 			rule.SetReg(reg, loc)
 			sure = sure && loc.Kind != unwind.Undefined
 		}
@@ -213,7 +242,8 @@ func (s *exitSearch) arrive(p *path, target value, sure bool) {
 	if p.called && !a.HasLink && p.callSP.base == cfa.base && (cfa.offset-p.callSP.offset)%16 != 0 {
 		sure = false
 	}
-	if sure || !s.found {
+	if sure = sure && !p.presumed; sure || !s.found {
+		s.presumed = p.presumed
 		rule.Guess = !sure
 		s.rule, s.found, s.sure, s.called = rule, true, sure, p.called
 	}

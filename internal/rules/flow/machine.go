@@ -112,6 +112,10 @@ func (m *machine) load(addr value) value {
 
 // preserved are the registers that a function must be able to give back.
 func preserved(a *arch.Arch) arch.RegSet {
+	if a.Family == arch.FamilyMIPS64 {
+		const t3 = 15 // in which a stub passes the return address to the lazy binder
+		return a.CalleeSaved | 1<<a.Link | 1<<t3
+	}
 	if a.HasLink {
 		return a.CalleeSaved | 1<<a.Link
 	}
@@ -171,7 +175,10 @@ func (m *machine) release(old, sp value) {
 // call forgets what a callee may change.
 func (m *machine) call(a *arch.Arch) {
 	for reg := range arch.Reg(arch.MaxRegs) {
-		if reg != a.SP && !a.CalleeSaved.Has(reg) {
+		// Assembly may keep its return address in a register that it knows its
+		// callee to spare.
+		keepsLink := a.HasLink && reg != a.Link && m.regs[reg] == value{kind: initial, base: a.Link}
+		if reg != a.SP && !a.CalleeSaved.Has(reg) && !keepsLink {
 			m.regs[reg] = value{}
 		}
 	}

@@ -15,10 +15,14 @@ func (z *Analyzer) continuesAfter(call *isa.Insn, next uint64) bool {
 
 func (z *Analyzer) continuesWithin(call *isa.Insn, next uint64, depth int) bool {
 	addr := next &^ z.arch.ThumbBit
-	if f, known := z.binary.Function(addr - 1); known && f.End == addr || z.set.IsData != nil && z.set.IsData(z.binary, next) {
+	if f, known := z.binary.Function(addr - 1); known && f.End == addr {
 		return false
 	}
 	return z.mayReturn(z.binary.Callee(call), depth)
+}
+
+func (z *Analyzer) seemsData(addr uint64) bool {
+	return z.set.IsData != nil && z.set.IsData(z.binary, addr)
 }
 
 // ForgetUnsaved makes a table's rule admit to the registers that a function has

@@ -27,7 +27,7 @@ func (z *Analyzer) searchEntry(pc unwind.PC, exit *exitSearch) entrySearch {
 	bounds, known := z.binary.Function(pc.Lookup())
 	if known && bounds.Called {
 		e := z.analyzeFrom(bounds.Start|pc.Value()&z.arch.ThumbBit, bounds)
-		if s.try(e, pc, exit, false) {
+		if s.try(e, pc, exit, false, true) {
 			return s
 		}
 		if body := e.bodyState(); bounds.End != 0 {
@@ -35,16 +35,56 @@ func (z *Analyzer) searchEntry(pc unwind.PC, exit *exitSearch) entrySearch {
 		}
 	}
 	const patience = 16
+	var chosen *entryAnalysis
+	misses := 0
 	for i, start := range z.prologuesNear(pc, bounds) {
-		if i == patience || s.try(z.analyzeFrom(start, bounds), pc, exit, true) {
+		e := z.analyzeFrom(start, bounds)
+		if chosen != nil && !e.leadsTo(chosen.first) {
+			if misses++; misses == 4 {
+				break
+			}
+			continue
+		}
+		if s.try(e, pc, exit, true, i == 1) {
+			chosen = e
+		}
+		// Without a return to prove it, what looks like a prologue on x86-64
+		// may only be pushing arguments, so look further.
+		if i >= patience || s.found && (s.proven || z.arch.HasLink) {
 			break
 		}
 	}
 	return s
 }
 
+// leadsTo reports whether the code at addr is a part of this function, as opposed
+// to the next one after a call that never returns.
+func (e *entryAnalysis) leadsTo(addr uint64) bool {
+	if e.before[addr] == nil || addr%functionAlignment != 0 {
+		return e.before[addr] != nil
+	}
+	for from := addr - functionAlignment + 1; from <= addr; from++ {
+		if e.during[from] != nil && e.skipPadding(from) == addr {
+			return false
+		}
+	}
+	return true
+}
+
+func (z *Analyzer) skipPadding(addr uint64) uint64 {
+	const longest = 8
+	for range longest {
+		in := z.decode(addr)
+		if !in.Padding {
+			break
+		}
+		addr += uint64(in.Size)
+	}
+	return addr
+}
+
 // try takes what an analysis says about pc, and reports whether that settles it.
-func (s *entrySearch) try(e *entryAnalysis, pc unwind.PC, exit *exitSearch, guessed bool) bool {
+func (s *entrySearch) try(e *entryAnalysis, pc unwind.PC, exit *exitSearch, guessed, isNearest bool) bool {
 	// With no return to prove a guessed entry, it must at least keep to the ABI.
 	if e.broken || guessed && e.returns == 0 && e.misaligned {
 		return false
@@ -56,8 +96,8 @@ func (s *entrySearch) try(e *entryAnalysis, pc unwind.PC, exit *exitSearch, gues
 		s.reached = s.reached || !guessed || e.returns > 0
 		return s.found
 	}
-	inside := !guessed && e.bounds.End != 0 || e.body != nil && e.first <= pc.Lookup() && pc.Lookup() <= e.last
-	for addr := range exit.visited {
+	inside := !guessed && e.bounds.End != 0 || e.body != nil && e.first <= pc.Lookup() && (pc.Lookup() <= e.last || isNearest && exit.framed)
+	for _, addr := range exit.reached {
 		inside = inside || e.body != nil && e.before[addr] != nil
 	}
 	if body := e.bodyState(); inside && !s.hasBody && !exit.raised && body != nil && (e.body == nil || !exit.looksFrameless || e.body.regs[e.arch.SP] != e.entrySP()) {
@@ -77,7 +117,7 @@ func (z *Analyzer) prologuesNear(pc unwind.PC, bounds Function) func(yield func(
 		var later []uint64
 		for _, reach := range []uint64{512, 8 << 10, 128 << 10} {
 			from := pc.Value() - min(reach, (pc.Addr-bounds.Start)&^(z.set.Alignment-1))
-			for _, start := range slices.Backward(z.prologues(from, at+ahead)) {
+			for _, start := range slices.Backward(z.prologuesIn(from, at+ahead)) {
 				if start > pc.Value() {
 					later = append(later, start)
 				} else if start <= at {
@@ -97,6 +137,25 @@ func (z *Analyzer) prologuesNear(pc unwind.PC, bounds Function) func(yield func(
 			}
 		}
 	}
+}
+
+// prologuesIn sweeps a block at a time, and keeps what it finds in each.
+func (z *Analyzer) prologuesIn(from, to uint64) (starts []uint64) {
+	const blockSize, runUp = 512, 64
+	thumb := from & z.arch.ThumbBit
+	for block := from&^(blockSize-1) | thumb; block < to; block += blockSize {
+		found, known := z.swept[block]
+		if !known {
+			found = slices.DeleteFunc(z.prologues(block-min(runUp, block-thumb), block+blockSize+runUp), func(start uint64) bool { return start-block >= blockSize })
+			z.swept[block] = found
+		}
+		for _, start := range found {
+			if from <= start && start < to {
+				starts = append(starts, start)
+			}
+		}
+	}
+	return starts
 }
 
 // prologues sweeps a range for the first instruction that lowers sp in each run
@@ -120,7 +179,8 @@ func (z *Analyzer) prologues(from, to uint64) (starts []uint64) {
 			if lowers && !lowered {
 				starts = append(starts, start)
 			}
-			lowered = lowers
+			// A literal that reads as a push must not hide the prologue after it.
+			lowered = lowers && !z.seemsData(addr&^2)
 		}
 		if in.Flow != isa.Next {
 			lowered, run = false, run[:0]

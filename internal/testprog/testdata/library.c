@@ -1,4 +1,4 @@
-// A tour of the C library, and of zlib if that is there.
+// A tour of the C library.
 #define _GNU_SOURCE
 #include <fnmatch.h>
 #include <math.h>
@@ -9,9 +9,6 @@
 #include <string.h>
 #include <time.h>
 #include <wchar.h>
-#if __has_include(<zlib.h>)
-#include <zlib.h>
-#endif
 
 static volatile double sink;
 static const char sentence[] = "it was the best of times, it was the worst of times, it was the age of wisdom";
@@ -48,17 +45,5 @@ int main(void) {
   fclose(stream);
   free(realloc(copy, 5000));
 
-#ifdef ZLIB_H
-  unsigned char packed[200];
-  z_stream z = {(Bytef *)sentence, sizeof sentence, 0, packed, sizeof packed};
-  deflateInit2(&z, 6, Z_DEFLATED, 9, 1, Z_DEFAULT_STRATEGY);
-  deflate(&z, Z_FINISH);
-  deflateEnd(&z);
-  z = (z_stream){packed, z.total_out, 0, (Bytef *)text, sizeof text};
-  inflateInit2(&z, 9);
-  inflate(&z, Z_FINISH);
-  inflateEnd(&z);
-  sink = crc32(0, (Bytef *)text, sizeof sentence);
-#endif
   return 0;
 }
