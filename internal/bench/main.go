@@ -10,6 +10,7 @@ import (
 	"log"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/unspool/unspool/internal/testprog"
 )
@@ -42,7 +43,10 @@ func (b *bench) clean() {
 	}
 }
 
+var printHeading = sync.OnceFunc(func() { fmt.Println("| Work | unspool | Peer | Target | Met |\n|---|---|---|---|---|") })
+
 func row(work, ours, peer, target string, met bool) {
+	printHeading()
 	verdict := map[bool]string{true: "yes", false: "**no**"}[met]
 	if target == "" {
 		verdict = ""
@@ -57,7 +61,6 @@ func main() {
 	b.BuildUnspool()
 	b.Run("cp '" + testprog.Root() + "/examples/heavy.cc' .")
 
-	fmt.Println("| Work | unspool | Peer | Target | Met |\n|---|---|---|---|---|")
 	for _, group := range []struct {
 		name string
 		run  func()

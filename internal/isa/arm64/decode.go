@@ -59,6 +59,9 @@ func decode(text isa.Text, addr uint64) isa.Insn {
 		immediate(&in, w, addr)
 	case w.is(0x1c000000, 0x14000000):
 		control(&in, w, addr)
+		if in.To == 0 && in.Flow == isa.Call {
+			in.Slot = slotBefore(text, addr)
+		}
 	case w.is(0x0a000000, 0x08000000):
 		loadStore(&in, w)
 	case w.is(0x0e000000, 0x0a000000):

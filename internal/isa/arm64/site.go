@@ -27,10 +27,31 @@ func SiteBefore(text isa.Text, end uint64) (isa.Site, isa.Flow) {
 			site.Loads[reg] = operand
 		}
 	}
-	if last.To == 0 && last.Flow != isa.Next {
+	if !site.Target.Known && last.Flow != isa.Next {
 		site.Target = site.Loads[wordAt(text, end-4).reg(5)]
 	}
 	return site, last.Flow
+}
+
+// slotBefore returns the GOT slot that the call at addr goes through, or zero.
+// A compiler may schedule other instructions between its adrp, ldr and blr.
+func slotBefore(text isa.Text, call uint64) uint64 {
+	const reach = 32
+	reg, offset := wordAt(text, call).reg(5), int64(-1)
+	for at := call - 4; call-at <= reach; at -= 4 {
+		switch w := wordAt(text, at); {
+		case w.is(0x1c000000, 0x14000000): // a branch
+			return 0
+		case w.reg(0) != reg:
+		case offset < 0 && w.is(0xffc00000, 0xf9400000):
+			reg, offset = w.regOrSP(5), w.bits(10, 12)*8
+		case offset >= 0 && w.is(0x9f000000, 0x90000000):
+			return uint64(pcRelative(w, at) + offset)
+		default:
+			return 0
+		}
+	}
+	return 0
 }
 
 // backwards reads the instructions that end at addr.

@@ -202,7 +202,7 @@ func clobbers(in *isa.Insn, inst *x86asm.Inst) {
 var legacyPrefixes = []byte{0x26, 0x2e, 0x36, 0x3e, 0x64, 0x65, 0x66, 0x67, 0xf2, 0xf3}
 
 // decodeModern reads what x86asm does not know or gets wrong: all of VEX and
-// EVEX, the three-byte opcodes, and the hints that endbr64 is one of.
+// EVEX, the three-byte opcodes, and the groups of endbr64 and incssp.
 func decodeModern(code []byte) (isa.Insn, bool) {
 	var padded [24]byte
 	copy(padded[:], code)
@@ -226,7 +226,7 @@ func decodeModern(code []byte) (isa.Insn, bool) {
 		switch {
 		case b[0] == 0x0f && (b[1] == 0x38 || b[1] == 0x3a):
 			at, table = at+2, 2+b[1]>>1&1
-		case b[0] == 0x0f && b[1] == 0x1e:
+		case b[0] == 0x0f && (b[1] == 0x1e || b[1] == 0xae):
 			at, table = at+1, 1
 		default:
 			return isa.Insn{}, false

@@ -80,6 +80,7 @@ type Analyzer struct {
 	insns   map[uint64]*isa.Insn
 	returns map[uint64]bool
 	entered map[uint64]*entryAnalysis
+	states  int // in all of entered
 	swept   map[uint64][]uint64
 }
 
@@ -91,8 +92,9 @@ func New(set *isa.Set, binary Binary) *Analyzer {
 	}
 }
 
-// maxSteps bounds the instructions that one analysis visits.
-const maxSteps = 50_000
+// maxSteps bounds the instructions that one analysis visits, and that are
+// remembered.
+const maxSteps = 30_000
 
 func (z *Analyzer) decode(addr uint64) *isa.Insn {
 	in := z.insns[addr]

@@ -45,12 +45,12 @@ type entryAnalysis struct {
 const functionAlignment = 16
 
 func (z *Analyzer) analyzeFrom(start uint64, bounds Function) *entryAnalysis {
-	const remembered = 64
 	if e := z.entered[start]; e != nil && e.bounds == bounds {
 		return e
 	}
-	if len(z.entered) == remembered {
+	if z.states > maxSteps {
 		clear(z.entered)
+		z.states = 0
 	}
 	e := z.analyze(start, bounds, nil)
 	// Padding after a call leads to a loop, or else to the next function.
@@ -58,7 +58,7 @@ func (z *Analyzer) analyzeFrom(start uint64, bounds Function) *entryAnalysis {
 	if len(ends) > 0 && bounds.End == 0 {
 		e = z.analyze(start, bounds, ends)
 	}
-	z.entered[start] = e
+	z.entered[start], z.states = e, z.states+len(e.before)
 	return e
 }
 

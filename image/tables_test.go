@@ -1,0 +1,83 @@
+//go:build linux && amd64
+
+package image
+
+import (
+	"debug/elf"
+	"strings"
+	"testing"
+
+	"github.com/unspool/unspool/arch"
+	"github.com/unspool/unspool/internal/isa"
+	"github.com/unspool/unspool/internal/testprog"
+	"github.com/unspool/unspool/unwind"
+)
+
+// eachCall visits the calls in the functions of a program that have CFI.
+func eachCall(t *testing.T, target testprog.Target, flags string, visit func(im *Image, call *isa.Insn, pc unwind.PC, cfi unwind.Rule)) {
+	d := testprog.NewDir(t)
+	d.Run(target.GCC() + " -O2 -g -w shapes.c -o program " + flags)
+	im, err := Open(d.File("program"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer im.Close()
+	f, _ := elf.Open(d.File("program"))
+	defer f.Close()
+	symbols, _ := f.Symbols()
+	for _, s := range symbols {
+		for addr := s.Value; elf.ST_TYPE(s.Info) == elf.STT_FUNC && s.Name != "_start" && addr < s.Value+s.Size; {
+			in := im.set.Decode(im.file, addr)
+			addr += max(uint64(in.Size), im.set.Alignment)
+			if pc := unwind.NewPC(im.arch, addr, true); in.Flow == isa.Call && im.TableRule(pc).Method == unwind.ByCFI {
+				visit(im, &in, pc, *im.TableRule(pc))
+			}
+		}
+	}
+}
+
+func TestExidxAndPdrAgreeWithCFIAtCalls(t *testing.T) {
+	for _, target := range testprog.Targets[2:] {
+		compared := 0
+		eachCall(t, target, map[bool]string{true: "-funwind-tables"}[target.Arch == arch.ARM], func(im *Image, _ *isa.Insn, pc unwind.PC, want unwind.Rule) {
+			got := im.exidx().Rule(pc.Lookup())
+			if p, _, ok := im.procedures.get().Find(pc.Lookup()); ok {
+				got = p.Rule(im.arch)
+			}
+			if got.End == unwind.Unstopped && got.CFA.Base != want.CFA.Base {
+				return // each is right, but one goes through the frame pointer
+			}
+			compared++
+			for reg := range im.arch.CalleeSaved.All() {
+				if !sameFrame(&got, &want) || got.Reg(reg) != want.Reg(reg) {
+					t.Fatalf("%s at %#x: %v, %+v, %+v and %+v, but CFI has %+v, %+v and %+v", target.Name, pc.Addr, got.End, got.CFA, got.PC, got.Reg(reg), want.CFA, want.PC, want.Reg(reg))
+				}
+			}
+		})
+		if compared < 30 {
+			t.Errorf("%s: only %d calls were compared", target.Name, compared)
+		}
+	}
+}
+
+func TestCallsThroughThePLTAndTheGOTAreNamed(t *testing.T) {
+	for _, target := range testprog.Targets {
+		for _, flags := range []string{"", "-fno-plt"} {
+			if flags != "" && target.Arch != arch.AMD64 && target.Arch != arch.ARM64 {
+				continue // there, the flag changes nothing
+			}
+			called := map[string]bool{}
+			eachCall(t, target, flags, func(im *Image, call *isa.Insn, _ unwind.PC, _ unwind.Rule) {
+				called[strings.Clone(analyzed{im}.Callee(call).Name)] = true
+				if stub, ok := im.stubSymbol(call.To &^ 1); ok && stub.Name != (analyzed{im}).Callee(call).Name+"@plt" {
+					t.Errorf("%s: a stub is called %s", target.Name, stub.Name)
+				}
+			})
+			for _, name := range []string{"qsort", "strtod", "exit"} {
+				if !called[name] {
+					t.Errorf("%s %s: no call of %s among %v", target.Name, flags, name, called)
+				}
+			}
+		}
+	}
+}
