@@ -1,7 +1,10 @@
 package arch
 
-// MIPS64 and MIPS64LE are 64-bit MIPS with the n64 calling convention.
-var MIPS64, MIPS64LE = mips64("mips64", true), mips64("mips64el", false)
+// MIPS64 is big-endian 64-bit MIPS, with the n64 calling convention.
+var MIPS64 = mips64("mips64", true)
+
+// MIPS64LE is the same, little-endian.
+var MIPS64LE = mips64("mips64el", false)
 
 func mips64(name string, bigEndian bool) *Arch {
 	return &Arch{

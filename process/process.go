@@ -3,6 +3,8 @@
 package process
 
 import (
+	"slices"
+
 	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/internal/stopped"
 	"github.com/unspool/unspool/unwind"
@@ -164,6 +166,6 @@ func (c *collector) finish(problems []error) *Stacks {
 		}
 		stacks.Threads = append(stacks.Threads, t)
 	}
-	stacks.Problems = append(problems, c.code.Problems()...)
+	stacks.Problems = slices.Concat(problems, c.code.Problems())
 	return stacks
 }

@@ -19,7 +19,7 @@ type Rule struct {
 	// LosesSP is set when the CFA is only a lower bound of the caller's sp, as
 	// after a frame-pointer step where the saved pair can be anywhere in a frame.
 	LosesSP bool
-	spare   [3]byte // so that a Rule has no padding, and hashes as plain memory
+	spare   [3]byte //nolint:unused // so that a Rule has no padding, and hashes as plain memory
 
 	// CFA is the canonical frame address, which is the caller's sp unless the
 	// rule sets that register too.

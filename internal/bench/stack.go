@@ -12,8 +12,9 @@ func (b *bench) stack() {
 	dump("segv 999", "threads.core")
 	ours, theirs := b.timed("", "./unspool stack --json threads.core"), b.timed("", "eu-stack -i -s --core threads.core -e crash")
 	bare := b.timed("", "eu-stack --core threads.core -e crash")
-	row("All stacks of a 1,000-thread core, with inlines and lines", fmt.Sprintf("%.3f s (%.0fx)", ours.wall, min(theirs.wall, bare.wall)/ours.wall),
-		fmt.Sprintf("eu-stack: %.2f s, or %.2f s without them", theirs.wall, bare.wall), "20x", min(theirs.wall, bare.wall) >= 20*ours.wall)
+	fastest := min(theirs.wall, bare.wall)
+	row("All stacks of a 1,000-thread core, with inlines and lines", fmt.Sprintf("%.3f s (%.0fx)", ours.wall, fastest/ours.wall),
+		fmt.Sprintf("eu-stack: %.2f s, or %.2f s without them", theirs.wall, bare.wall), "20x", fastest >= 20*ours.wall)
 
 	dump("segv 3", "small.core")
 	dump("segv 3 10000", "large.core")

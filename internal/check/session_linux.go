@@ -41,7 +41,7 @@ func Start(cmd *exec.Cmd, sysroot string) (_ *Session, err error) {
 	switch {
 	case s.Arch == nil:
 		err = fmt.Errorf("the architecture of %s is not supported; x86-64, arm64, little-endian arm and mips64 are", cmd.Path)
-	case s.Arch == ptrace.Native && s.Arch == arch.AMD64:
+	case s.Arch == arch.AMD64 && runtime.GOARCH == "amd64":
 		err = s.startNative(cmd)
 	default:
 		err = s.startEmulated(cmd, sysroot, program)

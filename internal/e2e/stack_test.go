@@ -252,16 +252,17 @@ func TestAStoppedProcessStaysStopped(t *testing.T) {
 
 func TestCodeWithoutTablesIsRecorded(t *testing.T) {
 	for name, c := range map[string]struct{ compiler, mode, chain string }{
-		"assembly":    {"gcc", "asm", "START;main;call_bare;bare"},
-		"fiber":       {"gcc", "fiber", "bare;*;in_fiber;busy"},
-		"musl":        {"musl-gcc", "thread", "bare;*;*;in_thread;...;compare;busy"},
-		"static musl": {"musl-gcc -static", "thread", "bare;__clone;start;in_thread;...;compare;busy"},
-		"musl's main": {"musl-gcc", "asm", "bare;...;main;call_bare;bare"},
+		"assembly":             {"gcc", "asm", "START;main;call_bare;bare"},
+		"moved return address": {"gcc", "drop", "START;main;passes_argument;drops_arguments"},
+		"fiber":                {"gcc", "fiber", "bare;*;in_fiber;busy"},
+		"musl":                 {"musl-gcc", "thread", "bare;*;*;in_thread;...;compare;busy"},
+		"static musl":          {"musl-gcc -static", "thread", "bare;__clone;start;in_thread;...;compare;busy"},
+		"musl's main":          {"musl-gcc", "asm", "bare;...;main;call_bare;bare"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t, c.compiler+" -O2 -pthread bare.c -o bare")
 			s.record("./bare " + c.mode).expectChain(c.chain)
-			if r := s.report("--focus '^(busy|bare)$'"); r.Complete != r.Samples || r.Guessed != 0 {
+			if r := s.report("--focus '^(busy|bare|drops_arguments)$'"); r.Complete != r.Samples || r.Guessed != 0 {
 				t.Errorf("%d of %d stacks are complete: %v", r.Complete, r.Samples, r.Incomplete)
 			}
 		})

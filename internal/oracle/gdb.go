@@ -148,7 +148,7 @@ for i in range(%d):
             frame = frame.older()
     except gdb.error:
         pass
-    print("stack", *pcs)
+    print("\n@%%d" %% i, *pcs)
 `
 
 // Score returns how many of the sampled stacks gdb gets right in a program. It
@@ -160,7 +160,7 @@ func (g *GDB) Score(d *testprog.Dir, program string) (right, asked int) {
 	}
 	d.Write("score.py", fmt.Appendf(nil, gdbScript, len(g.samples)))
 	for line := range strings.Lines(d.Run("timeout 120 gdb-multiarch -q -nx -batch -x score.py " + program + " 2>/dev/null")) {
-		if got := strings.Fields(line); len(got) > 0 && got[0] == "stack" {
+		if got := strings.Fields(line); len(got) > 0 && got[0] == fmt.Sprint("@", asked) {
 			want := g.samples[asked].want
 			if asked++; len(got) >= len(want) && slices.Equal(got[1:len(want)], want[:len(want)-1]) {
 				right++

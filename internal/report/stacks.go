@@ -1,6 +1,8 @@
 package report
 
 import (
+	"bytes"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"slices"
@@ -13,25 +15,31 @@ import (
 	"github.com/unspool/unspool/unwind"
 )
 
-// Stacks prints every thread. Those with the same stack are printed once.
-func Stacks(w io.Writer, stacks *process.Stacks) {
-	var groups [][]*process.Thread
-	index := map[string]int{}
+// firstAlike returns, for each thread, the first one that has the same stack.
+func firstAlike(threads []process.Thread) []int {
+	firsts, index := make([]int, len(threads)), map[string]int{}
 	var key []byte
-	for i := range stacks.Threads {
-		t := &stacks.Threads[i]
+	for i, t := range threads {
 		key = append(key[:0], byte(t.Stop), byte(t.Signal))
 		for _, f := range t.Frames {
-			if key = strconv.AppendUint(append(key, ' '), f.PC, 16); f.Registers != nil {
-				key = strconv.AppendInt(append(key, '#'), int64(i), 10)
-			}
+			key = append(binary.LittleEndian.AppendUint64(key, f.PC), byte(f.Method))
 		}
-		at, known := index[string(key)]
-		if !known {
-			at, index[string(key)], groups = len(groups), len(groups), append(groups, nil)
+		first, known := index[string(key)]
+		if !known || slices.ContainsFunc(t.Frames, func(f process.Frame) bool { return f.Registers != nil }) {
+			first, index[string(key)] = i, i
 		}
-		groups[at] = append(groups[at], t)
+		firsts[i] = first
 	}
+	return firsts
+}
+
+// Stacks prints every thread. Those with the same stack are printed once.
+func Stacks(w io.Writer, stacks *process.Stacks) {
+	groups := make([][]*process.Thread, len(stacks.Threads))
+	for i, first := range firstAlike(stacks.Threads) {
+		groups[first] = append(groups[first], &stacks.Threads[i])
+	}
+	groups = slices.DeleteFunc(groups, func(group []*process.Thread) bool { return group == nil })
 	for i, group := range groups {
 		if i > 0 {
 			fmt.Fprintln(w)
@@ -112,8 +120,34 @@ func (a address) MarshalText() ([]byte, error) {
 	return strconv.AppendUint([]byte("0x"), uint64(a), 16), nil
 }
 
-// StacksJSON prints every thread as one JSON object.
+// StacksJSON prints every thread as one JSON object. Equal stacks are encoded
+// once, as that is most of the work for a thousand threads.
 func StacksJSON(w io.Writer, stacks *process.Stacks) {
+	encoded := make([][]byte, len(stacks.Threads))
+	fmt.Fprintf(w, `{"arch":%s,"threads":[`, marshal(stacks.Arch.Name))
+	for i, first := range firstAlike(stacks.Threads) {
+		t, separator, signal := &stacks.Threads[i], "", ""
+		if i == first {
+			encoded[i] = marshal(jsonFrames(t.Frames))
+		}
+		if i > 0 {
+			separator = ","
+		}
+		if t.Signal != 0 {
+			signal = fmt.Sprintf(`"signal":%d,`, t.Signal)
+		}
+		fmt.Fprintf(w, `%s{"tid":%d,"name":%s,%s"stop":"%v","frames":%s}`, separator, t.TID, marshal(t.Name), signal, t.Stop, encoded[first])
+	}
+	fmt.Fprintln(w, "]}")
+}
+
+func marshal(value any) []byte {
+	var text bytes.Buffer
+	_ = encode(&text, value) // only a writer can fail
+	return bytes.TrimSpace(text.Bytes())
+}
+
+func jsonFrames(frames []process.Frame) any {
 	type register struct {
 		Value   address `json:"value"`
 		SavedAt address `json:"saved_at,omitzero"`
@@ -128,29 +162,12 @@ func StacksJSON(w io.Writer, stacks *process.Stacks) {
 		Method    string              `json:"method"`
 		Registers map[string]register `json:"registers,omitempty"`
 	}
-	type thread struct {
-		TID    int     `json:"tid"`
-		Name   string  `json:"name"`
-		Signal int     `json:"signal,omitzero"`
-		Stop   string  `json:"stop"`
-		Frames []frame `json:"frames"`
-	}
-	var all struct {
-		Arch    string   `json:"arch"`
-		Threads []thread `json:"threads"`
-	}
-	all.Arch = stacks.Arch.Name
-	for _, t := range stacks.Threads {
-		frames := make([]frame, len(t.Frames))
-		for i, f := range t.Frames {
-			if frames[i] = (frame{address(f.PC), f.Function, f.File, f.Line, f.Module, f.Inlined, f.Method.String(), nil}); f.Registers != nil {
-				frames[i].Registers = map[string]register{}
-			}
-			for _, r := range f.Registers {
-				frames[i].Registers[r.Name] = register{address(r.Value), address(r.SavedAt)}
-			}
+	list := make([]frame, len(frames))
+	for i, f := range frames {
+		list[i] = frame{address(f.PC), f.Function, f.File, f.Line, f.Module, f.Inlined, f.Method.String(), map[string]register{}}
+		for _, r := range f.Registers {
+			list[i].Registers[r.Name] = register{address(r.Value), address(r.SavedAt)}
 		}
-		all.Threads = append(all.Threads, thread{t.TID, t.Name, t.Signal, t.Stop.String(), frames})
 	}
-	_ = encode(w, all) // only the writer can fail
+	return list
 }

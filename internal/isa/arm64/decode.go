@@ -23,7 +23,7 @@ var Set = &isa.Set{
 
 const (
 	link arch.Reg = 30
-	nop           = 0xd503201f
+	nop  word     = 0xd503201f
 )
 
 // A word is an instruction.

@@ -212,12 +212,12 @@ func decodeModern(code []byte) (isa.Insn, bool) {
 	}
 	b := padded[at:]
 	var table, high, other byte // the opcode map, bit 3 of ModRM's register, and VEX's own register
-	switch {
-	case b[0] == 0xc5:
+	switch b[0] {
+	case 0xc5:
 		at, table, high, other = at+2, 1, ^b[1]>>7, ^b[1]>>3&15
-	case b[0] == 0xc4:
+	case 0xc4:
 		at, table, high, other = at+3, b[1]&31, ^b[1]>>7, ^b[2]>>3&15
-	case b[0] == 0x62:
+	case 0x62:
 		at, table, high = at+4, b[1]&7, ^b[1]>>7
 	default:
 		if b[0]&0xf0 == 0x40 { // REX

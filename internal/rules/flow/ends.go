@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/internal/isa"
 	"github.com/unspool/unspool/unwind"
 )
@@ -49,6 +50,9 @@ func (z *Analyzer) endsThread(pc unwind.PC) bool {
 func (z *Analyzer) SignalRule(pc unwind.PC) (unwind.Rule, bool) {
 	z.mu.Lock()
 	defer z.mu.Unlock()
+	if z.arch.Family == arch.FamilyAMD64 && !pc.Returning && z.decode(pc.Addr-2).Flow == isa.Syscall && z.decode(pc.Addr).Flow != isa.Syscall {
+		pc.Addr -= 2 // a sample that was taken inside the call
+	}
 	backs := []uint64{0}
 	if !pc.Returning && z.decode(pc.Value()).Flow == isa.Syscall {
 		backs = []uint64{2, 4, 5, 7} // the sizes of the first instruction

@@ -86,7 +86,7 @@ func (m *machine) run(a *arch.Arch, ops []isa.Op) {
 			if a.Family == arch.FamilyMIPS64 && op.A == 1 && x.base != a.SP && y == (value{kind: initial, base: op.B}) {
 				m.savedBlindly |= 1 << op.B
 			}
-			m.store(a, x.plus(op.Imm), y, op.B)
+			m.store(a, x.plus(op.Imm), y, op)
 			continue
 		}
 		if op.Dst == a.SP {
@@ -123,13 +123,15 @@ func preserved(a *arch.Arch) arch.RegSet {
 }
 
 // store remembers only what could be a saved register, on what could be a stack.
-func (m *machine) store(a *arch.Arch, addr, content value, from arch.Reg) {
-	if addr.kind != initial || addr.base != a.SP && !isFramePointer(a, addr.base) {
+func (m *machine) store(a *arch.Arch, addr, content value, op *isa.Op) {
+	if addr.kind != initial || addr.base != a.SP && op.A != a.SP && !isFramePointer(a, addr.base) {
 		return
 	}
 	m.drop(func(s slot) bool { return s.addr == addr })
+	// A function that removes its own arguments pops its return address, and
+	// pushes it again further up.
 	isSave := content.kind == initial && content.offset == 0 && preserved(a).Has(content.base) ||
-		content.kind == loaded && preserved(a).Has(from)
+		content.kind == loaded && (preserved(a).Has(op.B) || op.A == a.SP && !a.HasLink)
 	if _, again := m.find(content); isSave && !again && m.count < maxSlots {
 		m.slots[m.count] = slot{addr, content}
 		m.count++

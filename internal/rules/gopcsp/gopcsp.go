@@ -2,6 +2,8 @@
 package gopcsp
 
 import (
+	"strings"
+
 	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/internal/format/gopcln"
 	"github.com/unspool/unspool/unwind"
@@ -15,7 +17,7 @@ func Rule(a *arch.Arch, table *gopcln.Table, addr uint64) unwind.Rule {
 	}
 	size, found := f.FrameSize(addr)
 	switch {
-	case !found:
+	case !found, strings.HasPrefix(f.Name, "runtime.sigreturn"): // which is a signal frame
 		return unwind.Rule{End: unwind.NoRule}
 	// Go's tracebacks end at sigtramp, but a signal frame is behind it.
 	case f.Outermost && f.Name != "runtime.sigtramp":

@@ -1,5 +1,6 @@
 // Code that a walk must get through without tables.
 //   asm:    main > call_bare > bare, which has no CFI and overwrites rbp
+//   drop:   main > passes_argument > drops_arguments
 //   thread: in_thread > qsort > compare > busy
 //   fiber:  in_fiber > busy, on a stack that is full of old return addresses
 #include "spin.h"
@@ -14,6 +15,17 @@ __asm__(".text\n .type bare, @function\n"
         "  add $40, %rsp\n pop %r12\n pop %rbx\n pop %rbp\n ret\n"
         ".size bare, . - bare\n");
 void bare(void);
+
+// As a JIT's code does, drops_arguments moves its return address before it uses it.
+__asm__(".text\n .type drops_arguments, @function\n"
+        "drops_arguments: push %rbp\n mov %rsp, %rbp\n lea 16(%rbp), %rdx\n mov $100000000, %eax\n"
+        "1: imul %rcx, %rcx\n dec %eax\n jnz 1b\n"
+        "  leave\n pop %rcx\n lea 8(%rdx), %rsp\n push %rcx\n ret\n"
+        ".size drops_arguments, . - drops_arguments\n"
+        ".type passes_argument, @function\n"
+        "passes_argument: push $7\n call drops_arguments\n ret\n"
+        ".size passes_argument, . - passes_argument\n");
+void passes_argument(void);
 
 NOINLINE static void call_bare(int n) {
   volatile char room[n]; // so that this frame is found through rbp
@@ -62,6 +74,8 @@ int main(int argc, char **argv) {
   pthread_t thread;
   if (!strcmp(argv[1], "asm"))
     call_bare(argc);
+  if (!strcmp(argv[1], "drop"))
+    passes_argument();
   if (!strcmp(argv[1], "fiber"))
     run_fiber();
   if (!strcmp(argv[1], "thread") && !pthread_create(&thread, 0, in_thread, 0))
