@@ -4,6 +4,7 @@ package image
 
 import (
 	"debug/elf"
+	"slices"
 	"strings"
 	"testing"
 
@@ -78,6 +79,33 @@ func TestCallsThroughThePLTAndTheGOTAreNamed(t *testing.T) {
 					t.Errorf("%s %s: no call of %s among %v", target.Name, flags, name, called)
 				}
 			}
+		}
+	}
+}
+
+// It has no prologue to find and no return to reach, and fp is still its caller's.
+func TestStrippedExitKeepsItsCaller(t *testing.T) {
+	for _, target := range testprog.Targets[:2] {
+		d := testprog.NewDir(t)
+		d.Run(target.GCC() + " -O2 -w -static shapes.c -o program")
+		d.Run("$(" + target.GCC() + " -print-prog-name=objcopy) --strip-all -R .eh_frame -R .eh_frame_hdr program bare")
+		described, err := Open(d.File("program"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer described.Close()
+		bare, err := Open(d.File("bare"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer bare.Close()
+		f, _ := elf.Open(d.File("program"))
+		defer f.Close()
+		symbols, _ := f.Symbols()
+		entry := symbols[slices.IndexFunc(symbols, func(s elf.Symbol) bool { return s.Name == "_exit" })]
+		pc := unwind.NewPC(target.Arch, entry.Value, false)
+		if got, want := bare.Rule(pc), described.TableRule(pc); got.Method != unwind.ByInstructions || !sameFrame(got, want) {
+			t.Errorf("%s: got %+v, but CFI has %+v", target.Name, got, want)
 		}
 	}
 }

@@ -24,6 +24,8 @@ type exitSearch struct {
 	looksFrameless bool
 	// raised is set if some path takes down a part of the frame.
 	raised bool
+	// calls is set if some path makes a call, and enters if one enters the kernel.
+	calls, enters bool
 
 	// visited holds sp as it was at each instruction that was reached.
 	visited map[uint64]value
@@ -79,6 +81,8 @@ func (z *Analyzer) searchExit(pc unwind.PC, steps int) *exitSearch {
 			steps--
 		}
 	}
+	// A wrapper of a system call that never returns, such as _exit, needs no frame.
+	s.looksFrameless = s.looksFrameless || s.enters && !s.calls && !s.raised && !s.framed
 	return s
 }
 
@@ -130,10 +134,11 @@ func (s *exitSearch) step(p *path) bool {
 		p.addr = next
 		return true
 	case isa.Syscall:
-		p.addr = next
+		p.addr, s.enters = next, true
 		exits := p.regs[s.set.SyscallNumber] == value{kind: constant, offset: s.set.Exit}
 		return !exits
 	case isa.Call:
+		s.calls = true
 		s.framed = s.framed || !p.presumed && p.regs[a.SP] == value{kind: initial, base: a.SP}
 		if s.continuesAfter(in, next) {
 			p.call(a)
