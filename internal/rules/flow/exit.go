@@ -20,6 +20,9 @@ type exitSearch struct {
 	// framed is set if the code needs a frame before it builds any: it makes a
 	// call, or changes a callee-saved register.
 	framed bool
+	// nextFramed is set if the code after a computed jump does. No function starts
+	// so, and the two are then cases of one, as in a threaded interpreter.
+	nextFramed bool
 	// looksFrameless is set if the code goes on as one would that has no frame.
 	looksFrameless bool
 	// raised is set if some path takes down a part of the frame.
@@ -139,7 +142,9 @@ func (s *exitSearch) step(p *path) bool {
 		return !exits
 	case isa.Call:
 		s.calls = true
-		s.framed = s.framed || !p.presumed && p.regs[a.SP] == value{kind: initial, base: a.SP}
+		if p.regs[a.SP] == (value{kind: initial, base: a.SP}) {
+			s.noteFrame(p)
+		}
 		if s.continuesAfter(in, next) {
 			p.call(a)
 			p.addr, p.called, p.callSP = next, true, p.regs[a.SP]
@@ -161,6 +166,15 @@ func (s *exitSearch) step(p *path) bool {
 	case isa.Trap, isa.Invalid:
 	}
 	return false
+}
+
+// noteFrame records that a path needs a frame which it has not built.
+func (s *exitSearch) noteFrame(p *path) {
+	if p.presumed {
+		s.nextFramed = true
+	} else {
+		s.framed = true
+	}
 }
 
 func (s *exitSearch) noteMove(p *path, before value) {
@@ -191,7 +205,9 @@ func (s *exitSearch) indirect(p *path, in *isa.Insn) {
 		s.tailCall(p, false)
 	default:
 		for reg := range s.arch.CalleeSaved.All() {
-			s.framed = s.framed || !p.presumed && p.count == 0 && p.regs[reg] != value{kind: initial, base: reg}
+			if p.count == 0 && p.regs[reg] != (value{kind: initial, base: reg}) {
+				s.noteFrame(p)
+			}
 		}
 		s.looksFrameless = s.looksFrameless || !p.called && !s.raised && !p.presumed && !s.framed
 		// What follows the jump is most likely a case, which has the same frame.

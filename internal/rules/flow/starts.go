@@ -96,7 +96,8 @@ func (s *entrySearch) try(e *entryAnalysis, pc unwind.PC, exit *exitSearch, gues
 		s.reached = s.reached || !guessed || e.returns > 0
 		return s.found
 	}
-	inside := !guessed && e.bounds.End != 0 || e.body != nil && e.first <= pc.Lookup() && (pc.Lookup() <= e.last || isNearest && exit.framed)
+	isCase := isNearest && (exit.framed || exit.nextFramed)
+	inside := !guessed && e.bounds.End != 0 || e.body != nil && e.first <= pc.Lookup() && (pc.Lookup() <= e.last || isCase)
 	for _, addr := range exit.reached {
 		inside = inside || e.body != nil && e.before[addr] != nil
 	}
