@@ -67,7 +67,8 @@ func TestViewsOfOneProfile(t *testing.T) {
 	s := newScene(t, "gcc -O2 -g pieces.c twin.c -o pieces")
 	stacks := s.record("./pieces")
 
-	expectText(t, s.Run("unspool report"), "Self   Total  Samples  Module", "pieces     split\n")
+	// The width of the Module column depends on where stray ticks land.
+	expectText(t, s.Run("unspool report | tr -s ' '"), "Self Total Samples Module Function\n", "pieces split\n")
 	expectText(t, s.Run("unspool report --tree"), "%  _start\n", "%        main\n", "%          call_other_twin\n", "%            twin\n")
 	expectText(t, s.Run("unspool report --callers twin"), "%  twin\n", "%    call_other_twin\n", "%      main\n", "%    main\n")
 	expectText(t, s.try("unspool report --callers s").stderr, "matches several functions", "\n  split\n")

@@ -92,6 +92,8 @@ func TestPLTStubsAreWalkedAndNamed(t *testing.T) {
 			s := newScene(t, buildPlugin+"gcc -O2 plt.c -o plt -Wl,-z,lazy -L. -la -Wl,-rpath,'$ORIGIN' "+flags)
 			s.must("unspool record -F 4000 -- ./plt 150000000")
 			s.folded("").expectChain("START;main;call_often;trivial@plt")
+			expectText(t, s.Run("unspool report --callers rivial"), "%  trivial\n")
+			expectText(t, s.Run("unspool report --callers @plt"), "%  trivial@plt\n")
 
 			// Every call now takes the lazy path, where the stub pushes.
 			s.must("LD_BIND_NOT=1 unspool record -F 4000 -- ./plt 700000")
