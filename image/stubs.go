@@ -6,6 +6,7 @@ import (
 	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/internal/format/elffile"
 	"github.com/unspool/unspool/internal/isa"
+	"github.com/unspool/unspool/internal/names"
 )
 
 // A stub is an entry of a procedure linkage table.
@@ -41,7 +42,7 @@ func (im *Image) stubSymbol(addr uint64) (Symbol, bool) {
 	}
 	symbol := Symbol{Name: s.section, Start: Addr(s.Start), End: Addr(s.End)}
 	if name := im.stubTarget(s); name != "" {
-		symbol.Name = name + "@plt"
+		symbol.Name = name + names.StubSuffix
 	}
 	return symbol, true
 }

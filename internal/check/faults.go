@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 
+	"github.com/unspool/unspool/internal/names"
 	"github.com/unspool/unspool/internal/stopped"
 )
 
@@ -77,7 +77,7 @@ func (j *Judge) Faults(scope Scope) []Fault {
 	for _, key := range keys {
 		function := functionAt(key.Place)
 		isOurs := key.kind == WrongWalk || key.kind == ShortWalk
-		if scope.Modules != nil && !scope.Modules(key.Module) || !isOurs && (slices.Contains(toolchainCode, function) || strings.HasSuffix(function, "@plt")) {
+		if scope.Modules != nil && !scope.Modules(key.Module) || !isOurs && (slices.Contains(toolchainCode, function) || names.IsStub(function)) {
 			continue
 		}
 		group := [3]string{string(key.kind), key.Module.Path, function}

@@ -87,3 +87,9 @@ func isPlainASCII(s string) bool {
 	}
 	return true
 }
+
+// StubSuffix follows a function's name in the symbol of its PLT stub.
+const StubSuffix = "@plt"
+
+// IsStub reports whether a symbol is that of a PLT stub.
+func IsStub(symbol string) bool { return strings.HasSuffix(symbol, StubSuffix) }

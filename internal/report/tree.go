@@ -62,9 +62,7 @@ func (r *Report) Callers(name string) (*profile.CallTree, error) {
 			return strings.HasSuffix(brief, "::"+name) || strings.HasSuffix(brief, "."+name)
 		},
 		// Whether a tick happened to land in its stub must not make a name ambiguous.
-		func(f *profile.Function) bool {
-			return strings.Contains(f.Name(), name) && !strings.HasSuffix(f.Symbol, "@plt")
-		},
+		func(f *profile.Function) bool { return strings.Contains(f.Name(), name) && !names.IsStub(f.Symbol) },
 		func(f *profile.Function) bool { return strings.Contains(f.Name(), name) },
 	} {
 		// Functions that are spelled alike cannot be asked for apart, so they add up.
