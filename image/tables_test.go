@@ -14,18 +14,25 @@ import (
 	"github.com/unspool/unspool/unwind"
 )
 
+// openWithSymbols opens a program, and has debug/elf read its symbols, if it has any.
+func openWithSymbols(t *testing.T, path string) (*Image, []elf.Symbol) {
+	t.Helper()
+	im, err := Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { im.Close() })
+	f, _ := elf.Open(path)
+	defer f.Close()
+	symbols, _ := f.Symbols()
+	return im, symbols
+}
+
 // eachCall visits the calls in the functions of a program that have CFI.
 func eachCall(t *testing.T, target testprog.Target, flags string, visit func(im *Image, call *isa.Insn, pc unwind.PC, cfi unwind.Rule)) {
 	d := testprog.NewDir(t)
 	d.Run(target.GCC() + " -O2 -g -w shapes.c -o program " + flags)
-	im, err := Open(d.File("program"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer im.Close()
-	f, _ := elf.Open(d.File("program"))
-	defer f.Close()
-	symbols, _ := f.Symbols()
+	im, symbols := openWithSymbols(t, d.File("program"))
 	for _, s := range symbols {
 		for addr := s.Value; elf.ST_TYPE(s.Info) == elf.STT_FUNC && s.Name != "_start" && addr < s.Value+s.Size; {
 			in := im.set.Decode(im.file, addr)
@@ -89,19 +96,8 @@ func TestStrippedExitKeepsItsCaller(t *testing.T) {
 		d := testprog.NewDir(t)
 		d.Run(target.GCC() + " -O2 -w -static shapes.c -o program")
 		d.Run("$(" + target.GCC() + " -print-prog-name=objcopy) --strip-all -R .eh_frame -R .eh_frame_hdr program bare")
-		described, err := Open(d.File("program"))
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer described.Close()
-		bare, err := Open(d.File("bare"))
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer bare.Close()
-		f, _ := elf.Open(d.File("program"))
-		defer f.Close()
-		symbols, _ := f.Symbols()
+		described, symbols := openWithSymbols(t, d.File("program"))
+		bare, _ := openWithSymbols(t, d.File("bare"))
 		entry := symbols[slices.IndexFunc(symbols, func(s elf.Symbol) bool { return s.Name == "_exit" })]
 		pc := unwind.NewPC(target.Arch, entry.Value, false)
 		if got, want := bare.Rule(pc), described.TableRule(pc); got.Method != unwind.ByInstructions || !sameFrame(got, want) {

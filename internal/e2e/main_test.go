@@ -53,13 +53,19 @@ func newScene(t *testing.T, build string) scene {
 	return s
 }
 
+// lacks skips a test that this machine cannot run, except in CI, where it fails.
+func lacks(t *testing.T, reason string) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatal(reason)
+	}
+	t.Skip(reason)
+}
+
 func needRoot(t *testing.T) {
 	t.Helper()
 	if os.Geteuid() != 0 {
-		if os.Getenv("CI") != "" {
-			t.Fatal("this test needs root")
-		}
-		t.Skip("this test needs root")
+		lacks(t, "this test needs root")
 	}
 }
 

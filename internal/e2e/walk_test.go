@@ -212,7 +212,7 @@ func TestA32BitProgramIsNamedButNotWalked(t *testing.T) {
 	s := newScene(t, `echo '__attribute__((noinline)) void busy(void) { for (volatile int i = 0; i < 200000000; i++); }
 		void _start(void) { busy(); __asm__("int $0x80" :: "a"(1), "b"(0)); }' | gcc -m32 -O1 -static -nostdlib -fno-pic -xc - -o old`)
 	if s.try("./old").status != 0 {
-		t.Skip("this kernel runs no 32-bit programs")
+		lacks(t, "this kernel runs no 32-bit programs")
 	}
 	s.record("./old").expectChain("old;[incomplete: unsupported architecture];busy")
 }
