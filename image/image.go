@@ -190,6 +190,12 @@ func (im *Image) Bytes(start, end Addr) ([]byte, error) {
 	return data, nil
 }
 
+// Inspect lets unspool's own runtime plug-ins read the file, and reports whether
+// it stayed whole meanwhile. It is of no use outside this module.
+func (im *Image) Inspect(read func(*elffile.File)) bool {
+	return im.guard(func() { read(im.file) })
+}
+
 // Changed reports whether the file has been written to since it was opened.
 // Nothing that the Image says can be trusted then.
 func (im *Image) Changed() bool { return im.file.Changed() }

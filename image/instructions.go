@@ -23,6 +23,34 @@ func (im *Image) startAnalyzer() {
 	im.analyzer = flow.New(im.set, analyzed{im})
 }
 
+// IsThumb reports whether the code at addr is Thumb, for a sample that lacks the
+// processor's mode. Without a symbol, it goes by how the words there look.
+func (im *Image) IsThumb(addr Addr) (thumb bool) {
+	if im.arch != arch.ARM || addr%4 != 0 {
+		return im.arch == arch.ARM
+	}
+	im.guard(func() {
+		if symbol, ok := findSymbol(im.localSymbols.get(), uint64(addr)); ok && symbol.Sized {
+			thumb = symbol.Thumb()
+			return
+		}
+		if _, isStub := im.stubAt(uint64(addr)); isStub {
+			return
+		}
+		// Nine in ten A32 instructions have the condition "always" in their top
+		// four bits, and one in ten pairs of Thumb ones looks the same.
+		const words, always = 12, 0xe
+		unconditional := 0
+		for r, i := im.file.Reader(im.file.At(uint64(addr)-2*words)), 0; i < words; i++ {
+			if r.U32()>>28 == always {
+				unconditional++
+			}
+		}
+		thumb = unconditional < words/2
+	})
+	return thumb
+}
+
 func (im analyzed) At(addr uint64) []byte { return im.file.At(addr) }
 
 func (im analyzed) Function(addr uint64) (flow.Function, bool) {

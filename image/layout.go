@@ -47,6 +47,17 @@ func (im *Image) Layout() Layout {
 	return l
 }
 
+// Bias returns how far the binary's addresses are moved up in a process that maps
+// its code from start to end, beginning at an offset of the file.
+func (im *Image) Bias(start, end uint64, offset Offset) (uint64, bool) {
+	for _, s := range im.Layout().Segments {
+		if s.Executable && s.Offset < offset+Offset(end-start) && offset < s.Offset+Offset(s.End-s.Start) {
+			return start + uint64(s.Offset-offset) - uint64(s.Start), true
+		}
+	}
+	return 0, false
+}
+
 // Lookup returns the address of the function with a linker's name. For Thumb
 // code, its lowest bit is set.
 func (im *Image) Lookup(name string) (addr Addr, ok bool) {

@@ -40,6 +40,24 @@ func (im *Image) TableRule(pc unwind.PC) *unwind.Rule {
 	})
 }
 
+// RuleFromSP is Rule for a frame of which only sp is known. It reads the size of
+// the frame off the function's instructions, and returns nil if that fails.
+func (im *Image) RuleFromSP(pc unwind.PC) *unwind.Rule {
+	usual := im.Rule(pc)
+	return im.intern(func() unwind.Rule {
+		function, known := analyzed{im}.Function(pc.Lookup())
+		if !known {
+			return unwind.Rule{}
+		}
+		// The two disagree if the analysis started in a cold part, say.
+		rule, ok := im.analyzer.FromSP(pc, function)
+		if fp := im.arch.FP; !ok || rule.PC != usual.PC || rule.Reg(fp) != usual.Reg(fp) {
+			return unwind.Rule{}
+		}
+		return rule
+	})
+}
+
 // intern returns nil for the zero Rule.
 func (im *Image) intern(find func() unwind.Rule) *unwind.Rule {
 	rule := unwind.Rule{End: unwind.UnsupportedArch}

@@ -9,6 +9,7 @@ import (
 	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/format/elfcore"
 	"github.com/unspool/unspool/internal/mapped"
+	"github.com/unspool/unspool/internal/source"
 	"github.com/unspool/unspool/internal/stopped"
 	"github.com/unspool/unspool/unwind"
 )
@@ -40,14 +41,13 @@ func readCore(data []byte, o Options) (*Stacks, error) {
 	defer files.Close()
 
 	m := coreMapper{core, files, stopped.NewCode(core.Arch, core), o.Exe}
-	var problems []error
+	c := newCollector(core.Arch, m.code, o)
 	if core.Missing > 0 {
-		problems = append(problems, fmt.Errorf("the core is cut short by %d bytes; raise ulimit -c, or check the disk", core.Missing))
+		c.problems = append(c.problems, fmt.Errorf("the core is cut short by %d bytes; raise ulimit -c, or check the disk", core.Missing))
 	}
 	if err := m.mapAll(); err != nil {
-		problems = append(problems, err)
+		c.problems = append(c.problems, err)
 	}
-	c := newCollector(core.Arch, m.code, o)
 	for i := range core.Threads {
 		t := Thread{TID: core.Threads[i].TID, Name: core.Name}
 		// Every thread has the signal, and gdb gives a live process's one too.
@@ -56,7 +56,8 @@ func readCore(data []byte, o Options) (*Stacks, error) {
 		}
 		c.walks = append(c.walks, c.walk(t, &core.Threads[i].Snapshot))
 	}
-	return c.finish(problems), nil
+	c.addTasks(core)
+	return c.finish(), nil
 }
 
 func isStop(core *elfcore.Core, signal int) bool {
@@ -75,7 +76,7 @@ type coreMapper struct {
 }
 
 func (m *coreMapper) mapAll() error {
-	anonymous := &stopped.Module{Path: stopped.AnonymousPath}
+	anonymous := &stopped.Module{Path: source.AnonymousPath}
 	for _, s := range m.core.Segments {
 		switch {
 		case s.Start == m.core.Auxv[elfcore.AuxVDSO] && len(s.Data) > 0:

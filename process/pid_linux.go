@@ -1,17 +1,16 @@
 package process
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/unspool/unspool/internal/live"
+	"github.com/unspool/unspool/internal/source"
 	"github.com/unspool/unspool/internal/source/ptrace"
 	"github.com/unspool/unspool/internal/stopped"
 	"github.com/unspool/unspool/unwind"
@@ -21,14 +20,14 @@ import (
 // thread that sleeps in the kernel is left alone if its stack can be read so.
 // The others are stopped together, for as long as their stacks are being read.
 func ReadPID(pid int, o Options) (*Stacks, error) {
-	a := ptrace.Native
+	a := live.Native
 	if a == nil {
 		return nil, fmt.Errorf("the processes of a %s machine cannot be read", runtime.GOARCH)
 	}
 	r := &pidReader{pid: pid}
-	tids, err := r.threads()
-	if err != nil {
-		return nil, err
+	tids, _ := live.Threads(pid)
+	if len(tids) == 0 {
+		return nil, fmt.Errorf("there is no process %d", pid)
 	}
 	// Its first thread may have ended, and then has no memory.
 	r.alive = tids[len(tids)-1]
@@ -50,7 +49,9 @@ func ReadPID(pid int, o Options) (*Stacks, error) {
 	code.Warm()
 
 	r.collector = newCollector(a, code, o)
-	tids = slices.DeleteFunc(tids, func(tid int) bool { return r.isZombie(tid) || r.readAsleep(tid) })
+	// A runtime's own threads can be read only while nothing runs.
+	stopAll := code.HasRuntime()
+	tids = slices.DeleteFunc(tids, func(tid int) bool { return r.isZombie(tid) || !stopAll && r.readAsleep(tid) })
 	code.Refresh = func() { code.Refresh, _ = nil, mappings.Update() }
 	if err := r.readStopped(tids); err != nil {
 		return nil, r.explain(err)
@@ -58,59 +59,28 @@ func ReadPID(pid int, o Options) (*Stacks, error) {
 	if len(r.walks) == 0 {
 		return nil, fmt.Errorf("process %d has ended", pid)
 	}
-	slices.SortFunc(r.walks, func(a, b walk) int { return a.thread.TID - b.thread.TID })
-	return r.finish(r.problems), nil
+	return r.finish(), nil
 }
 
 type pidReader struct {
 	*collector
 	pid, alive int
-	problems   []error
 }
 
-func (r *pidReader) memory() *stopped.Blocks {
-	return &stopped.Blocks{Size: 4096, Read: func(addr uint64, p []byte) int { return live.Read(r.alive, addr, p) }}
+func (r *pidReader) memory() *source.Blocks {
+	return &source.Blocks{Size: 4096, Read: func(addr uint64, p []byte) int { return live.Read(r.alive, addr, p) }}
 }
 
-func (r *pidReader) file(tid int, name string) string {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/%s", r.pid, tid, name))
-	return string(bytes.TrimSuffix(text, []byte("\n")))
-}
+func (r *pidReader) file(tid int, name string) string { return live.ThreadFile(r.pid, tid, name) }
 
-// status returns one field of a thread's status.
-func (r *pidReader) status(tid int, field string) string {
-	_, rest, _ := strings.Cut(r.file(tid, "status"), "\n"+field+":\t")
-	value, _, _ := strings.Cut(rest, "\n")
-	return value
-}
-
-func (r *pidReader) isZombie(tid int) bool { return strings.HasPrefix(r.status(tid, "State"), "Z") }
-
-func (r *pidReader) threads() (tids []int, err error) {
-	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", r.pid))
-	if len(entries) == 0 {
-		return nil, errors.Join(fmt.Errorf("there is no process %d", r.pid), ignoring(err, fs.ErrNotExist))
-	}
-	for _, entry := range entries {
-		tid, _ := strconv.Atoi(entry.Name())
-		tids = append(tids, tid)
-	}
-	return tids, nil
-}
-
-func ignoring(err, expected error) error {
-	if errors.Is(err, expected) {
-		return nil
-	}
-	return err
-}
+func (r *pidReader) isZombie(tid int) bool { return live.StatusOf(tid).Ended() }
 
 func (r *pidReader) explain(err error) error {
 	if !errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("process %d: %w", r.pid, err)
 	}
-	if tracer := r.status(r.pid, "TracerPid"); tracer != "0" && tracer != "" {
-		return fmt.Errorf("process %d is already being traced, by process %s; end that first", r.pid, tracer)
+	if tracer := live.StatusOf(r.pid).Number("TracerPid"); tracer != 0 {
+		return fmt.Errorf("process %d is already being traced, by process %d; end that first", r.pid, tracer)
 	}
 	return fmt.Errorf("attaching to process %d is denied; run as root or with CAP_SYS_PTRACE, or as its owner with kernel.yama.ptrace_scope at 0", r.pid)
 }
@@ -156,7 +126,7 @@ func (r *pidReader) readStopped(tids []int) error {
 		// Any other failure is that of a thread which has just ended.
 		if h, err := ptrace.Interrupt(tid); err == nil {
 			held = append(held, h)
-		} else if errors.Is(err, fs.ErrPermission) && !r.isZombie(tid) && r.status(tid, "State") != "" {
+		} else if errors.Is(err, fs.ErrPermission) && !r.isZombie(tid) {
 			denied = err
 			break
 		}
@@ -177,5 +147,7 @@ func (r *pidReader) readStopped(tids []int) error {
 		}
 		r.walks = append(r.walks, r.walk(Thread{TID: h.TID, Name: names[h.TID]}, &s))
 	}
+	slices.SortFunc(r.walks, func(a, b walk) int { return a.thread.TID - b.thread.TID })
+	r.addTasks(memory)
 	return nil
 }

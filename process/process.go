@@ -25,7 +25,8 @@ type Options struct {
 // Stacks are those of one process.
 type Stacks struct {
 	Arch *arch.Arch
-	// Threads has the one that crashed first, if one did.
+	// Threads has the one that crashed first, if one did. After those of the
+	// kernel come the goroutines that none of them is running.
 	Threads []Thread
 	// Problems name the binaries that were missing or of another build, and
 	// whatever else made stacks short or left frames unnamed.
@@ -34,8 +35,13 @@ type Stacks struct {
 
 // A Thread is one stack.
 type Thread struct {
+	// TID is zero for a goroutine that no thread is running.
 	TID  int
 	Name string
+	// Goroutine is the id of the one that the stack is of, or zero. State is what
+	// Go's runtime says of that, such as "chan receive".
+	Goroutine uint64
+	State     string
 	// Signal is the number of the signal that the thread died of, or zero.
 	Signal int
 	// Frames are innermost first.
@@ -71,10 +77,11 @@ type Register struct {
 // A collector walks threads, and names their frames afterwards.
 type collector struct {
 	Options
-	arch   *arch.Arch
-	code   *stopped.Code
-	walker *unwind.Walker
-	walks  []walk
+	arch     *arch.Arch
+	code     *stopped.Code
+	walker   *unwind.Walker
+	walks    []walk
+	problems []error
 }
 
 type walk struct {
@@ -83,7 +90,7 @@ type walk struct {
 }
 
 type walkedFrame struct {
-	pc        uint64
+	pc, sp    uint64
 	site      unwind.Site
 	method    unwind.Method
 	outside   bool // of any code, so it has no site
@@ -91,13 +98,14 @@ type walkedFrame struct {
 }
 
 func newCollector(a *arch.Arch, code *stopped.Code, o Options) *collector {
+	code.FindRuntimes = true
 	return &collector{Options: o, arch: a, code: code, walker: unwind.NewWalker(a)}
 }
 
 func (c *collector) walk(t Thread, s *unwind.Snapshot) walk {
 	w := walk{thread: t}
 	start := *s
-	if pc := unwind.NewPC(c.arch, s.PC, false); c.code.Locate(pc).Module == nil {
+	if pc := unwind.NewPC(c.arch, s.PC, s.Returning); c.code.Locate(pc).Module == nil {
 		w.frames = append(w.frames, walkedFrame{pc: pc.Addr, outside: true, registers: c.registers(&unwind.Frame{Regs: s.Regs})})
 		if !c.undoCall(&start) {
 			w.thread.Stop = unwind.NoCode
@@ -106,7 +114,7 @@ func (c *collector) walk(t Thread, s *unwind.Snapshot) walk {
 	}
 	first := len(w.frames)
 	w.thread.Stop = c.walker.Frames(&start, c.code, func(f *unwind.Frame) bool {
-		w.frames = append(w.frames, walkedFrame{pc: f.PC.Addr, site: f.Site, method: f.Method, registers: c.registers(f)})
+		w.frames = append(w.frames, walkedFrame{pc: f.PC.Addr, sp: f.Regs.Values[c.arch.SP], site: f.Site, method: f.Method, registers: c.registers(f)})
 		return true
 	})
 	if first > 0 && len(w.frames) > first {
@@ -143,7 +151,7 @@ func (c *collector) registers(f *unwind.Frame) (list []Register) {
 	return list
 }
 
-func (c *collector) finish(problems []error) *Stacks {
+func (c *collector) finish() *Stacks {
 	c.code.Prepare()
 	stacks := &Stacks{Arch: c.arch}
 	named := map[unwind.Site][]stopped.Position{}
@@ -166,6 +174,6 @@ func (c *collector) finish(problems []error) *Stacks {
 		}
 		stacks.Threads = append(stacks.Threads, t)
 	}
-	stacks.Problems = slices.Concat(problems, c.code.Problems())
+	stacks.Problems = slices.Concat(c.problems, c.code.Problems())
 	return stacks
 }

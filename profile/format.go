@@ -1,7 +1,7 @@
 package profile
 
 // Version is the version of the file format that this package writes.
-const Version = 1
+const Version = 2
 
 const magic = "UNSPOOL\x00"
 
@@ -26,6 +26,7 @@ const (
 	recordProgress
 	recordNote
 	recordEnd
+	recordSampler
 )
 
 const (

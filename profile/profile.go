@@ -65,7 +65,12 @@ type Header struct {
 	Unit    Unit   // of each sample's Weight
 	Rate    int    // samples a second that were asked for
 	Kernel  bool   // whether time in the kernel was sampled
+	// Sampler is how samples were taken, such as "bpf", or "" if that is not known.
+	Sampler string
 }
+
+// WallClock is the Event of a profile in which waiting counts as running does.
+const WallClock = "wall"
 
 // A Unit is what a sample's weight counts.
 type Unit string

@@ -23,7 +23,7 @@ import (
 func generate(t *testing.T, out io.Writer, seed uint64, flushed func(samples int)) *profile.Profile {
 	random := rand.New(rand.NewPCG(seed, 0))
 	p := &profile.Profile{
-		Header:    profile.Header{Command: []string{"run", "", "\xff\n"}, Start: time.Unix(1e9, 5), Arch: "x86-64", Event: "cycles", Unit: profile.Cycles, Rate: 999, Kernel: true},
+		Header:    profile.Header{Command: []string{"run", "", "\xff\n"}, Start: time.Unix(1e9, 5), Arch: "x86-64", Event: "cycles", Unit: profile.Cycles, Rate: 999, Kernel: true, Sampler: "bpf"},
 		Progress:  profile.Progress{Duration: time.Hour, Lost: 3},
 		Notes:     []string{"a note"},
 		Modules:   []profile.Module{{}, {Path: "/lib/a.so", BuildID: "abcd"}, {Path: "[kernel]", Kind: profile.Kernel}},
@@ -105,13 +105,19 @@ func TestWhatIsWrittenIsRead(t *testing.T) {
 	}
 }
 
-// The file is what generate wrote for seed 1 in format 1. It must never change.
-func TestFormat1StillOpens(t *testing.T) {
-	got, err := profile.Open("testdata/format1.unspool")
-	if err != nil {
-		t.Fatal(err)
+// Each file is what generate wrote for seed 1 in its format. They must never change.
+func TestEveryFormatStillOpens(t *testing.T) {
+	for version := 1; version <= profile.Version; version++ {
+		got, err := profile.Open("testdata/format" + strconv.Itoa(version) + ".unspool")
+		if err != nil {
+			t.Fatal(err)
+		}
+		want := generate(t, io.Discard, 1, ignore)
+		if version == 1 {
+			want.Sampler = ""
+		}
+		expectProfile(t, got, want)
 	}
-	expectProfile(t, got, generate(t, io.Discard, 1, ignore))
 }
 
 func TestAFileCutAnywhereHasAllThatWasFlushed(t *testing.T) {

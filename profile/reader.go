@@ -90,7 +90,7 @@ func readPreamble(in *bufio.Reader) error {
 	case bytes.HasPrefix(start, []byte("\x7fELF")):
 		return fmt.Errorf("%w but a program; to profile it, use unspool record", ErrNotProfile)
 	case bytes.HasPrefix(start, []byte("PERFILE2")):
-		return fmt.Errorf("%w but a perf.data file, which this version cannot read", ErrNotProfile)
+		return fmt.Errorf("%w but a perf.data file; unspool export --format unspool converts it", ErrNotProfile)
 	case err != nil || !bytes.HasPrefix(start, []byte(magic)):
 		return ErrNotProfile
 	}
@@ -252,6 +252,8 @@ func (d *decoder) record(kind byte) {
 		p.Progress = Progress{d.duration(), d.ULEB()}
 	case recordNote:
 		p.Notes = append(p.Notes, d.text())
+	case recordSampler:
+		p.Sampler = d.text()
 	case recordEnd:
 		d.ended = true
 	default:

@@ -64,23 +64,32 @@ type Filter struct {
 	Focus, Ignore *regexp.Regexp
 }
 
+func (f *Filter) spans(t time.Duration) bool {
+	return (f.From == 0 || t >= f.From) && (f.To == 0 || t < f.To)
+}
+
 // Tally sums the samples that a filter selects.
 func (p *Profile) Tally(f Filter) []Tally {
+	var t tallies
+	for i := range p.Samples {
+		if s := &p.Samples[i]; f.spans(s.Time) {
+			t.add(s)
+		}
+	}
+	return p.keep(t.list, f)
+}
+
+// keep applies all of a filter but its times.
+func (p *Profile) keep(list []Tally, f Filter) []Tally {
 	threads := make([]bool, len(p.Threads))
 	for id, t := range p.Threads {
 		process := p.Processes[t.Process]
 		threads[id] = listed(f.Processes, process.Name, process.PID) && listed(f.Threads, t.Name, t.TID)
 	}
 	focused, ignored := p.stacksThrough(f.Focus), p.stacksThrough(f.Ignore)
-	var t tallies
-	for i := range p.Samples {
-		s := &p.Samples[i]
-		inTime := (f.From == 0 || s.Time >= f.From) && (f.To == 0 || s.Time < f.To)
-		if inTime && threads[s.Thread] && (focused == nil || focused[s.Stack]) && (ignored == nil || !ignored[s.Stack]) {
-			t.add(s)
-		}
-	}
-	return t.list
+	return slices.DeleteFunc(list, func(t Tally) bool {
+		return !threads[t.Thread] || focused != nil && !focused[t.Stack] || ignored != nil && ignored[t.Stack]
+	})
 }
 
 func listed(list []string, name string, id int) bool {

@@ -23,6 +23,7 @@ type Writer struct {
 	block   []byte
 	full    [][]byte
 	spare   []byte
+	filter  *Filter // set if there is no output
 
 	flushing sync.Mutex
 	out      io.Writer
@@ -46,7 +47,17 @@ func NewWriter(out io.Writer, h Header) (*Writer, error) {
 		fields = append(fields, w.text(arg))
 	}
 	w.record(recordHeader, fields...)
+	w.SetSampler(h.Sampler)
 	return w, w.Flush()
+}
+
+// NewTallier returns a Writer that writes no file, and whose memory does not grow
+// with the number of samples. Its Close returns the totals, by thread, of the
+// samples that pass a filter.
+func NewTallier(h Header, f Filter) *Writer {
+	w := &Writer{tables: newProfile(), filter: &f}
+	w.tables.Header = h
+	return w
 }
 
 func bit(b bool) uint64 {
@@ -57,6 +68,9 @@ func bit(b bool) uint64 {
 }
 
 func (w *Writer) record(kind byte, fields ...uint64) {
+	if w.filter != nil {
+		return
+	}
 	if len(w.block) >= fullBlockSize {
 		w.full, w.block = append(w.full, w.block), nil
 	}
@@ -68,7 +82,7 @@ func (w *Writer) record(kind byte, fields ...uint64) {
 
 func (w *Writer) text(s string) uint64 {
 	id, known := w.strings[s]
-	if !known {
+	if !known && w.filter == nil {
 		id = uint64(len(w.strings))
 		w.strings[s] = id
 		s = s[:min(len(s), maxStringSize)]
@@ -112,10 +126,13 @@ func (w *Writer) AddCode(c Code) CodeID {
 	return add[CodeID](&w.tables.Code, c)
 }
 
+// KeepsBytes reports whether SetBytes has any effect.
+func (w *Writer) KeepsBytes() bool { return w.filter == nil }
+
 // SetBytes stores the instructions of some Code, unless they are more than
 // MaxCodeBytes.
 func (w *Writer) SetBytes(id CodeID, instructions []byte) {
-	if len(instructions) > MaxCodeBytes {
+	if len(instructions) > MaxCodeBytes || !w.KeepsBytes() {
 		return
 	}
 	w.mu.Lock()
@@ -202,8 +219,11 @@ func (w *Writer) AddSample(s Sample) {
 	defer w.mu.Unlock()
 	w.record(recordSample, zigzag(int64(s.Time-w.last.Time)), zigzag(int64(s.Weight-w.last.Weight)),
 		uint64(s.Thread), zigzag(int64(s.Stack)-int64(w.last.Stack)), uint64(s.Stop))
-	w.last = s
-	s.Thread = 0
+	if w.last = s; w.filter == nil {
+		s.Thread = 0
+	} else if !w.filter.spans(s.Time) {
+		return
+	}
 	w.totals.add(&s)
 }
 
@@ -213,6 +233,14 @@ func (w *Writer) SetProgress(p Progress) {
 	defer w.mu.Unlock()
 	w.record(recordProgress, uint64(p.Duration), p.Lost)
 	w.tables.Progress = p
+}
+
+// SetSampler changes the Sampler of the Header.
+func (w *Writer) SetSampler(name string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.record(recordSampler, w.text(name))
+	w.tables.Sampler = name
 }
 
 // AddNote adds to the profile's Notes.
@@ -254,5 +282,8 @@ func (w *Writer) Close() (*Profile, []Tally, error) {
 	w.record(recordEnd)
 	w.tables.complete()
 	w.mu.Unlock()
+	if w.filter != nil {
+		return w.tables, w.tables.keep(w.totals.list, *w.filter), nil
+	}
 	return w.tables, w.totals.list, w.Flush()
 }

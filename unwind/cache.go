@@ -127,7 +127,7 @@ func (c *pcCache) summarize(entry *cached, rule *Rule) gait {
 	if rule.End != Unstopped {
 		return ends
 	}
-	if rule.Interrupts || rule.Guess || rule.LosesSP || rule.changed.Has(a.SP) || cfa.Kind != IsReg {
+	if rule.Interrupts || rule.Switches || rule.Guess || rule.LosesSP || rule.changed.Has(a.SP) || cfa.Kind != IsReg {
 		return needsPrecise
 	}
 	entry.cfaOffset, entry.pcBelow, entry.fpBelow = cfa.Offset, belowCFA(rule.PC), belowCFA(rule.regs[a.FP])

@@ -43,7 +43,7 @@ func (w *Walker) Stack(s *Snapshot, code Code, h *History) (Node, Stop) {
 func (w *Walker) walkFast(s *Snapshot, code Code, h *History, window wordWindow) (kept int, stop Stop) {
 	past := h.frames[:h.intact(window)]
 	pc, sp, fp := s.PC, s.Regs.Values[w.arch.SP], s.Regs.Values[w.arch.FP]
-	tag := cacheTag(h.epoch, false)
+	tag := cacheTag(h.epoch, s.Returning)
 	w.fresh = w.fresh[:0]
 	id := w.cache.find(0, code, pc, tag)
 	for tag |= returningBit; id != 0; {

@@ -20,9 +20,9 @@ type Frame struct {
 	SavedAt [arch.MaxRegs]uint64
 }
 
-// maxInterrupts bounds nested signal frames. They alone may lead to a lower
-// address, so they alone could make a cycle.
-const maxInterrupts = 4096
+// maxDescents bounds signal frames and switches of stacks. They alone may lead to
+// a lower address, so they alone could make a cycle.
+const maxDescents = 16 << 10
 
 // preciseWalk is the state of Frames. It lives in the Walker so that a walk
 // does not allocate.
@@ -39,6 +39,8 @@ type preciseWalk struct {
 	usable arch.RegSet
 	// pending holds the caller's values until all have been computed.
 	pending [arch.MaxRegs]located
+
+	transition Transition
 }
 
 // located is a value and, if inMemory is set, the address that it came from.
@@ -55,10 +57,12 @@ func (w *Walker) Frames(s *Snapshot, code Code, visit func(*Frame) bool) Stop {
 	p := &w.precise
 	p.arch, p.word, p.memory, p.usable = w.arch, w.word, reader{memory: s.Memory}, s.Regs.Known
 	frame := &p.frame
-	frame.PC, frame.Method, frame.Regs, frame.Saved = NewPC(w.arch, s.PC, false), ByRegisters, s.Regs, 0
+	frame.PC, frame.Method, frame.Regs, frame.Saved = NewPC(w.arch, s.PC, s.Returning), ByRegisters, s.Regs, 0
+	t := &p.transition
+	*t = Transition{Snapshot: s, Frame: frame, Passed: t.Passed[:0], walk: p}
 
 	w.cache.trim()
-	epoch, interrupts, id := code.Epoch(), 0, uint32(0)
+	epoch, descents, id := code.Epoch(), 0, uint32(0)
 	for range MaxDepth {
 		if id = w.cache.next(id, code, frame.PC.Value(), cacheTag(epoch, frame.PC.Returning)); id == 0 {
 			return NoCode
@@ -71,7 +75,14 @@ func (w *Walker) Frames(s *Snapshot, code Code, visit func(*Frame) bool) Stop {
 		if rule.End != Unstopped {
 			return rule.End
 		}
-		stop := p.step(rule)
+		t.Passed = append(t.Passed, frame.PC)
+		stop := StackSwitch
+		if !rule.Switches {
+			stop = p.step(rule)
+		}
+		if rule.Switches || stop == LostRegister && !rule.Guess {
+			stop = p.resume(code, rule, stop)
+		}
 		if rule.Guess && (stop != Unstopped || !code.FollowsCall(frame.PC)) {
 			if stop == NotCaptured && rule.Method != ByFramePointer {
 				return stop
@@ -81,8 +92,8 @@ func (w *Walker) Frames(s *Snapshot, code Code, visit func(*Frame) bool) Stop {
 		if stop != Unstopped {
 			return stop
 		}
-		if rule.Interrupts {
-			if interrupts++; interrupts > maxInterrupts {
+		if rule.Interrupts || rule.Switches {
+			if descents++; descents > maxDescents {
 				return NoProgress
 			}
 		}

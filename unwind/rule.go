@@ -19,7 +19,10 @@ type Rule struct {
 	// LosesSP is set when the CFA is only a lower bound of the caller's sp, as
 	// after a frame-pointer step where the saved pair can be anywhere in a frame.
 	LosesSP bool
-	spare   [3]byte //nolint:unused // so that a Rule has no padding, and hashes as plain memory
+	// Switches is set where a language's runtime may have moved sp to another
+	// stack. The other fields hold if it has not, which only a Resumer can tell.
+	Switches bool
+	spare    [2]byte //nolint:unused // so that a Rule has no padding, and hashes as plain memory
 
 	// CFA is the canonical frame address, which is the caller's sp unless the
 	// rule sets that register too.
@@ -99,6 +102,7 @@ const (
 	ByKernel                     // by the kernel's own unwinder
 	ByExidx                      // arm's .ARM.exidx
 	ByPdr                        // MIPS's .pdr
+	ByRuntime                    // from a language runtime's record of a switch of stacks
 )
 
 var methodNames = [...]string{
@@ -111,6 +115,7 @@ var methodNames = [...]string{
 	ByKernel:       "kernel",
 	ByExidx:        "exidx",
 	ByPdr:          "pdr",
+	ByRuntime:      "runtime",
 }
 
 func (m Method) String() string {

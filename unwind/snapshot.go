@@ -10,9 +10,13 @@ import (
 
 // A Snapshot is a thread at one moment: a sample, or one thread of a core.
 type Snapshot struct {
-	PC     uint64 // with the architecture's ThumbBit, in Thumb code
-	Regs   Registers
-	Memory Memory
+	PC uint64 // with the architecture's ThumbBit, in Thumb code
+	// Returning is set if PC is a return address, as that of a parked coroutine is.
+	Returning bool
+	Regs      Registers
+	// ThreadPointer is the base of the thread's local storage, or zero.
+	ThreadPointer uint64
+	Memory        Memory
 }
 
 // Registers holds the general-purpose registers whose values are known.

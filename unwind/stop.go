@@ -19,6 +19,8 @@ const (
 	TooDeep                     // more than MaxDepth frames
 	UnsupportedArch             // the code is for another architecture
 	NoCall                      // a return address follows no call
+	ChainEnds                   // a chain of frame pointers that another tool recorded has no more
+	Unrecorded                  // another tool recorded no stack
 )
 
 var stopNames = [...]string{
@@ -36,6 +38,8 @@ var stopNames = [...]string{
 	TooDeep:         "too many frames",
 	UnsupportedArch: "unsupported architecture",
 	NoCall:          "return address follows no call",
+	ChainEnds:       "frame pointers end",
+	Unrecorded:      "no stack recorded",
 }
 
 func (s Stop) String() string {

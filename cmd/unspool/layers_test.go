@@ -14,7 +14,9 @@ const module = "github.com/unspool/unspool/"
 var layers = []string{
 	"cmd/", "internal/e2e", "internal/bench", "internal/oracle", "internal/testprog",
 	"internal/cli", "internal/export", "internal/report", "internal/symbolize",
-	"internal/check", "process", "internal/stopped", "internal/record", "internal/source/", "internal/live", "internal/format/perfevent", "internal/source", "internal/space",
+	"internal/check", "process", "internal/stopped", "internal/record", "internal/sampler",
+	"internal/source/qemu", "internal/source/perf", "internal/source/ptrace", "internal/source/", "internal/live", "internal/format/perfevent", "internal/source",
+	"internal/vm/known", "internal/vm/", "internal/vm", "internal/capture", "internal/space",
 	"profile", "image", "internal/debuginfo", "internal/debuginfod",
 	"internal/rules/", "internal/format/gopcln", "internal/format/", "internal/isa/", "internal/isa", "internal/srcmap",
 	"internal/cache", "internal/rootfs", "internal/outfile", "internal/mapped", "internal/names",

@@ -67,7 +67,7 @@ func (b *bench) walkRealSamples() float64 {
 	for _, e := range b.perfEvents() {
 		if m := &e.Mapping; e.Kind == source.Mapped {
 			code.Map(m.Start, m.End, m.Offset, m.Path)
-		} else if e.Kind == source.Sampled {
+		} else if e.Kind == source.Sampled && len(e.Sample.Windows) > 0 {
 			samples = append(samples, &e.Sample)
 		}
 	}
@@ -84,9 +84,9 @@ func (b *bench) walkRealSamples() float64 {
 		w.Tree = unwind.Tree{}
 		for batch := range slices.Chunk(samples, batchSize) {
 			for i, s := range batch {
-				stack := ring[i*sampleSize:][:len(s.Stack.Bytes)]
-				copy(stack, s.Stack.Bytes)
-				snapshots[i] = unwind.Snapshot{PC: s.PC, Regs: s.Regs, Memory: unwind.Windows{{Addr: s.Stack.Addr, Bytes: stack}}}
+				stack := ring[i*sampleSize:][:len(s.Windows[0].Bytes)]
+				copy(stack, s.Windows[0].Bytes)
+				snapshots[i] = unwind.Snapshot{PC: s.PC, Regs: s.Regs, Memory: unwind.Windows{{Addr: s.Windows[0].Addr, Bytes: stack}}}
 			}
 			start := time.Now()
 			for i := range batch {

@@ -37,7 +37,7 @@ func Start(cmd *exec.Cmd, sysroot string) (_ *Session, err error) {
 		return nil, err
 	}
 	runtime.LockOSThread()
-	s := &Session{Arch: program.Arch(), anonymous: &stopped.Module{Path: stopped.AnonymousPath}, closers: []func(){runtime.UnlockOSThread, program.Close}}
+	s := &Session{Arch: program.Arch(), anonymous: &stopped.Module{Path: source.AnonymousPath}, closers: []func(){runtime.UnlockOSThread, program.Close}}
 	switch {
 	case s.Arch == nil:
 		err = fmt.Errorf("the architecture of %s is not supported; x86-64, arm64, little-endian arm and mips64 are", cmd.Path)

@@ -50,7 +50,7 @@ func (s *Step) Position(a *arch.Arch) unwind.PC { return unwind.NewPC(a, s.PC, f
 // A Tracer steps a program.
 type Tracer struct {
 	// Memory is the program's. Blocks of it are forgotten as they may change.
-	Memory *stopped.Blocks
+	Memory *source.Blocks
 
 	arch    *arch.Arch
 	stepper source.Stepper
@@ -66,7 +66,7 @@ type Tracer struct {
 
 // NewTracer returns a Tracer of a program that is at its first instruction.
 func NewTracer(a *arch.Arch, stepper source.Stepper) *Tracer {
-	t := &Tracer{arch: a, stepper: stepper, Memory: &stopped.Blocks{Read: stepper.Read, Size: 1024}, text: map[uint64]uint32{}}
+	t := &Tracer{arch: a, stepper: stepper, Memory: &source.Blocks{Read: stepper.Read, Size: 1024}, text: map[uint64]uint32{}}
 	t.step.Memory = t.Memory
 	return t
 }

@@ -4,43 +4,52 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"time"
 
+	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/live"
 	"github.com/unspool/unspool/internal/names"
 	"github.com/unspool/unspool/internal/outfile"
 	"github.com/unspool/unspool/internal/record"
 	"github.com/unspool/unspool/internal/report"
-	"github.com/unspool/unspool/internal/source/perf"
+	"github.com/unspool/unspool/internal/sampler"
+	"github.com/unspool/unspool/internal/source"
 	"github.com/unspool/unspool/profile"
 )
 
 func (o *recordOptions) run(command []string) error {
-	target, err := newTarget(command)
+	frontKilled := watchFront()
+	if frontKilled == nil && (o.sampler == "auto" || o.sampler == "ptrace") {
+		return runAsFront()
+	}
+	choice := sampler.Options{Method: o.sampler, Event: o.event, Rate: o.rate, Wall: o.wall, Sysroot: o.sysroot}
+	target, err := o.findTarget(command, &choice)
 	if err != nil {
 		return err
 	}
 	downloads, endDownloads := context.WithCancel(context.Background())
 	defer endDownloads()
-	binaries, err := live.NewBinaries(&image.Loader{DebugDirs: o.debugDirs, Context: downloads})
+	host, err := live.NewHost(&image.Loader{DebugDirs: o.debugDirs, Context: downloads})
 	if err != nil {
 		return err
 	}
-	defer binaries.Close()
-	sampler, err := perf.Open(o.event, o.rate)
-	if err != nil {
+	defer host.Close()
+	r := recording{recordOptions: o, target: target, host: host, frontKilled: frontKilled, hurry: endDownloads}
+	if r.sampler, err = sampler.Open(choice); err != nil {
 		return err
 	}
-	defer sampler.Close()
+	defer r.sampler.Close()
 	file, err := outfile.Create(o.output)
 	if err != nil {
 		return err
 	}
 
-	err = o.record(target, sampler, binaries, file, endDownloads)
+	err = r.record(file)
 	if err = cmp.Or(err, file.Close()); !target.started() {
 		return err
 	}
@@ -54,16 +63,65 @@ func (o *recordOptions) run(command []string) error {
 	return exitError{status: status}
 }
 
-func (o *recordOptions) record(target *target, sampler *perf.Sampler, binaries *live.Binaries, file *outfile.File, endDownloads func()) error {
-	start := time.Now()
-	writer, err := profile.NewWriter(file, profile.Header{
-		Command: target.cmd.Args, Start: start, Arch: sampler.Arch.Name,
-		Event: sampler.Event.Name, Unit: sampler.Event.Unit, Rate: o.rate, Kernel: sampler.Kernel,
-	})
+func (o *recordOptions) findTarget(command []string, choice *sampler.Options) (t *target, err error) {
+	choice.Scope = live.Scope{PIDs: o.pids, All: o.all}
+	for _, pid := range o.pids {
+		status := live.StatusOf(pid)
+		if status == "" {
+			return nil, fmt.Errorf("there is no process %d", pid)
+		}
+		if process := status.Number("Tgid"); process != pid {
+			return nil, fmt.Errorf("%d is a thread of process %d; record that, and pick the thread with: unspool report --thread %d", pid, process, pid)
+		}
+	}
+	if o.cgroup != "" {
+		if choice.Scope.Cgroup, err = live.FindCgroup(o.cgroup); err != nil {
+			return nil, err
+		}
+	}
+	if t, err = newTarget(command, o.pids); err == nil && t.cmd != nil {
+		choice.Foreign = foreignArch(t.cmd.Path)
+	}
+	if err == nil && o.sysroot != "" && choice.Foreign == nil {
+		err = errors.New("--sysroot is for a command of another architecture; other programs have their own files")
+	}
+	return t, err
+}
+
+func foreignArch(path string) *arch.Arch {
+	program, err := image.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer program.Close()
+	if program.Arch() == live.Native {
+		return nil
+	}
+	return program.Arch()
+}
+
+type recording struct {
+	*recordOptions
+	target      *target
+	sampler     *sampler.Sampler
+	host        *live.Host
+	frontKilled <-chan os.Signal
+	hurry       func()
+}
+
+func (r *recording) record(file *outfile.File) error {
+	header := r.sampler.Header
+	if header.Start = time.Now(); r.target.cmd != nil {
+		header.Command = r.target.cmd.Args
+	}
+	writer, err := profile.NewWriter(file, header)
 	if err != nil {
 		return err
 	}
-	if err := target.start(sampler, endDownloads); err != nil {
+	if r.sampler.Reason != "" {
+		writer.AddNote("the " + header.Sampler + " sampler was chosen, as " + r.sampler.Reason)
+	}
+	if err := r.target.start(r.sampler, r.hurry); err != nil {
 		return err
 	}
 	if err := file.KeepOld(); err != nil {
@@ -72,19 +130,44 @@ func (o *recordOptions) record(target *target, sampler *perf.Sampler, binaries *
 	if err := file.Commit(); err != nil {
 		return err
 	}
+	if r.duration > 0 {
+		defer time.AfterFunc(r.duration, r.sampler.Stop).Stop()
+	} else if r.target.cmd == nil {
+		warn("recording with the " + header.Sampler + " sampler; interrupt to end")
+	}
 
-	pipeline := record.New(sampler.Arch, writer, binaries, sampler.Stop)
+	pipeline := record.New(writer, record.Options{Arch: r.sampler.Arch, Host: r.sampler.Host(r.host), Captor: r.sampler, Failed: r.sampler.Stop})
 	status := startStatusLine(&pipeline.Counters)
-	runErr := sampler.Run(pipeline)
-	duration := time.Since(start)
+	runErr := r.runSampler(pipeline)
+	duration := time.Since(header.Start)
+	writer.SetSampler(r.sampler.Name())
 	status.naming.Store(true)
 	p, tallies, err := pipeline.Finish(duration)
 	status.end()
 	if err := cmp.Or(err, runErr); err != nil {
 		return fmt.Errorf("%w; the profile ends there", err)
 	}
-	o.summarize(report.New(p, tallies), file.Size())
+	r.summarize(report.New(p, tallies), file.Size())
 	return nil
+}
+
+// runSampler ends this process if the front is killed, as soon as that is safe.
+func (r *recording) runSampler(sink source.Sink) error {
+	var killed atomic.Bool
+	ran := make(chan struct{})
+	go func() {
+		<-r.frontKilled
+		killed.Store(true)
+		r.sampler.Stop()
+		<-ran
+		r.sampler.Close()
+		os.Exit(1)
+	}()
+	err := r.sampler.Run(sink)
+	if close(ran); killed.Load() {
+		select {}
+	}
+	return err
 }
 
 func (o *recordOptions) summarize(r *report.Report, size int64) {
@@ -93,7 +176,7 @@ func (o *recordOptions) summarize(r *report.Report, size int64) {
 	var out bytes.Buffer
 	out.WriteString("\nunspool: ")
 	if r.Heading(&out); r.Empty() {
-		out.WriteString("The command did too little to be sampled; give it more work, or raise -F.\n")
+		out.WriteString("Too little ran to be sampled; give it more work, raise -F, or see where it waits with --wall.\n")
 	} else {
 		out.WriteString("\n")
 		costs := r.Functions(false, hottest)

@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"regexp"
 
 	"github.com/spf13/pflag"
@@ -13,6 +12,7 @@ import (
 
 // A selection is the flags with which every view of a profile picks samples.
 type selection struct {
+	input         input
 	filter        profile.Filter
 	focus, ignore string
 	noInlines     bool
@@ -26,6 +26,11 @@ func (s *selection) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.focus, "focus", "", "keep only stacks with a function that matches this `regexp`")
 	flags.StringVar(&s.ignore, "ignore", "", "drop stacks with a function that matches this `regexp`")
 	flags.BoolVar(&s.noInlines, "no-inlines", false, "fold inlined functions into the function that holds their code")
+	s.input.addFlags(flags)
+}
+
+func (s *selection) filters() bool {
+	return len(s.filter.Processes)+len(s.filter.Threads) > 0 || s.filter.From != 0 || s.filter.To != 0 || s.focus+s.ignore != "" || s.noInlines
 }
 
 func compile(flag, pattern string) (*regexp.Regexp, error) {
@@ -39,13 +44,6 @@ func compile(flag, pattern string) (*regexp.Regexp, error) {
 	return compiled, nil
 }
 
-func profilePath(args []string) string {
-	if len(args) == 0 {
-		return defaultProfile
-	}
-	return args[0]
-}
-
 // open reads the profile that args name, and tallies the selected samples.
 func (s *selection) open(args []string) (p *profile.Profile, tallies []profile.Tally, err error) {
 	if s.filter.Focus, err = compile("focus", s.focus); err != nil {
@@ -57,19 +55,12 @@ func (s *selection) open(args []string) (p *profile.Profile, tallies []profile.T
 	if s.filter.To != 0 && s.filter.To <= s.filter.From {
 		return nil, nil, errors.New("--to must be later than --from")
 	}
-	path := profilePath(args)
-	p, err = profile.Open(path)
-	if len(args) == 0 && errors.Is(err, fs.ErrNotExist) {
-		return nil, nil, fmt.Errorf("there is no %s here; name a profile, or make one with: unspool record -- COMMAND", path)
-	}
-	if err != nil {
+	if err := s.input.open(args); err != nil {
 		return nil, nil, err
 	}
-	if p.Unfinished != nil {
-		warn(fmt.Sprintf("%s: %v; using its first %d samples", path, p.Unfinished, len(p.Samples)))
-	}
-	if tallies = p.Tally(s.filter); len(tallies) == 0 && len(p.Samples) > 0 {
-		warn(fmt.Sprintf("none of the %d samples passes the filters", len(p.Samples)))
+	defer s.input.file.Close()
+	if p, tallies, err = s.input.tally(s.filter); err != nil {
+		return nil, nil, err
 	}
 	if s.noInlines {
 		p.FoldInlines()

@@ -6,13 +6,13 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"os/signal"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unspool/unspool/internal/source/perf"
+	"github.com/unspool/unspool/internal/live"
+	"github.com/unspool/unspool/internal/sampler"
 )
 
 // The statuses that a shell gives.
@@ -22,17 +22,21 @@ const (
 	statusSignalled = 128 // plus the signal
 )
 
-// A target is the command that is being recorded.
+// A target is what is being recorded: a command, or processes that were running.
 type target struct {
-	cmd    *exec.Cmd
+	cmd    *exec.Cmd // may be nil
+	pids   []int
 	exited chan struct{}
 	// abandoned gets the second signal.
 	abandoned chan syscall.Signal
 }
 
-func newTarget(command []string) (*target, error) {
-	cmd, err := newCommand(command)
-	return &target{cmd, make(chan struct{}), make(chan syscall.Signal, 1)}, err
+func newTarget(command []string, pids []int) (t *target, err error) {
+	t = &target{pids: pids, exited: make(chan struct{}), abandoned: make(chan syscall.Signal, 1)}
+	if len(command) > 0 {
+		t.cmd, err = newCommand(command)
+	}
+	return t, err
 }
 
 // newCommand finds a command as a shell does. It shares this process's streams.
@@ -55,34 +59,45 @@ func cannotRun(name string, err error) error {
 	return exitError{status, fmt.Errorf("cannot run %s: %w", name, err)}
 }
 
-func (t *target) started() bool { return t.cmd.Process != nil }
+func (t *target) started() bool { return t.cmd != nil && t.cmd.Process != nil }
 
-// start runs the command. The sampler is stopped when the command ends or at
-// the first signal, which the command gets too. A later signal calls hurry.
-func (t *target) start(sampler *perf.Sampler, hurry func()) error {
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
-	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
-		signal.Notify(signals, syscall.SIGHUP)
-	}
-	if err := sampler.Start(t.cmd); err != nil {
-		return cannotRun(t.cmd.Args[0], err)
+// start runs the command, if there is one. The sampler is stopped when the target
+// ends or at the first signal, which a command gets too. A later signal calls hurry.
+func (t *target) start(s *sampler.Sampler, hurry func()) error {
+	signals := endingSignals()
+	pids := t.pids
+	if t.cmd != nil {
+		name := t.cmd.Args[0]
+		if err := s.Start(t.cmd); errors.As(err, new(*fs.PathError)) {
+			return cannotRun(name, err)
+		} else if err != nil {
+			t.cmd = nil
+			return err
+		}
+		pids = []int{t.cmd.Process.Pid}
 	}
 	go func() {
-		_ = t.cmd.Wait()
-		sampler.Stop()
-		close(t.exited)
+		for _, pid := range pids {
+			live.AwaitExit(pid)
+		}
+		if t.cmd != nil {
+			_ = t.cmd.Wait()
+		}
+		if len(pids) > 0 {
+			s.Stop()
+			close(t.exited)
+		}
 	}()
 	go func() {
 		select {
 		case first := <-signals:
-			sampler.Stop()
+			s.Stop()
 			t.forward(first)
 		case <-t.exited:
-			time.Sleep(sameKeystroke)
-			for len(signals) > 0 {
-				<-signals
-			}
+		}
+		time.Sleep(sameKeystroke)
+		for len(signals) > 0 {
+			<-signals
 		}
 		second, _ := (<-signals).(syscall.Signal)
 		hurry()
@@ -92,12 +107,13 @@ func (t *target) start(sampler *perf.Sampler, hurry func()) error {
 	return nil
 }
 
-// sameKeystroke is how long after killing the command a Ctrl-C can reach us.
+// sameKeystroke is how far apart one Ctrl-C can reach the command, this process,
+// and this process again through its front.
 const sameKeystroke = 100 * time.Millisecond
 
 // forward passes a signal on, unless the terminal has sent it to both already.
 func (t *target) forward(sig os.Signal) {
-	if sig != syscall.SIGINT && sig != syscall.SIGQUIT || !inForeground() {
+	if t.cmd != nil && (sig != syscall.SIGINT && sig != syscall.SIGQUIT || !inForeground()) {
 		_ = t.cmd.Process.Signal(sig)
 	}
 }
@@ -128,8 +144,12 @@ func (t *target) wait() int {
 			return statusSignalled + int(sig)
 		}
 	}
-	if status, _ := t.cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
+	return statusOf(t.cmd.ProcessState)
+}
+
+func statusOf(state *os.ProcessState) int {
+	if status, _ := state.Sys().(syscall.WaitStatus); status.Signaled() {
 		return statusSignalled + int(status.Signal())
 	}
-	return t.cmd.ProcessState.ExitCode()
+	return state.ExitCode()
 }

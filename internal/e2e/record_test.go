@@ -189,7 +189,7 @@ func TestBadInputGetsOneClearMessage(t *testing.T) {
 		"unspool record":                                "name the command",
 		"unspool record -- no-such-command":             "cannot run no-such-command",
 		"unspool record -- ./chain.c":                   "cannot run ./chain.c: permission denied",
-		"./deny $(which unspool) record -- ./chain":     "perf_event_open is denied",
+		"./deny unspool record --sampler perf ./chain":  "perf_event_open is denied",
 		"unspool record -e bogus -- ./chain":            `no event "bogus"`,
 		"unspool record -F 0 -- ./chain":                "-F must be",
 		"unspool record -F 90000000 -- ./chain":         "perf_event_max_sample_rate",

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/unspool/unspool/internal/names"
 	"github.com/unspool/unspool/internal/report"
@@ -24,9 +25,12 @@ func Folded(w io.Writer, p *profile.Profile, tallies []profile.Tally) error {
 		t.nodes[t.nodeOf(tally)].cost.Add(tally.Cost)
 		total.Add(tally.Cost)
 	}
-	// Time is counted in samples of the average weight, and other events one by one.
+	// Time is counted in periods of the rate, cycles in samples of the average
+	// weight, and other events one by one.
 	unit := 1.0
-	if p.Unit != profile.Events && total.Weight > 0 {
+	if p.Unit == profile.Nanoseconds && p.Rate > 0 {
+		unit = float64(time.Second) / float64(p.Rate)
+	} else if p.Unit != profile.Events && total.Weight > 0 {
 		unit = float64(total.Weight) / float64(total.Samples)
 	}
 

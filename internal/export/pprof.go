@@ -20,6 +20,9 @@ func Pprof(w io.Writer, p *profile.Profile, tallies []profile.Tally) error {
 	if p.Unit == profile.Nanoseconds {
 		weight = &pprof.ValueType{Type: "cpu", Unit: "nanoseconds"}
 	}
+	if p.Event == profile.WallClock {
+		weight.Type = "wall"
+	}
 	c := pprofConverter{
 		from: p,
 		to: &pprof.Profile{

@@ -5,9 +5,9 @@ package live
 import (
 	"io"
 	"os"
-	"strings"
 	"sync"
 
+	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/cache"
 	"github.com/unspool/unspool/internal/format/kallsyms"
 )
@@ -20,14 +20,13 @@ type Kernel struct {
 }
 
 // NewKernel reads nothing yet.
-func NewKernel(dir cache.Dir) *Kernel {
-	k := &Kernel{current: sync.OnceValue(readKallsyms)}
+func NewKernel() *Kernel {
+	dir, k := cache.Default(), &Kernel{current: sync.OnceValue(readKallsyms)}
 	k.cached = sync.OnceValue(func() *kallsyms.Table {
-		boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-		if err != nil {
+		if BootID() == "" {
 			return k.current()
 		}
-		name := "kallsyms-1-" + strings.TrimSpace(string(boot))
+		name := "kallsyms-1-" + BootID()
 		if data, err := dir.Read(name); err == nil {
 			if table, err := kallsyms.Load(data); err == nil {
 				return table
@@ -58,4 +57,13 @@ func (k *Kernel) Find(addr uint64) (kallsyms.Function, bool) {
 		return f, true
 	}
 	return k.current().Find(addr)
+}
+
+// Start returns the address of the kernel's first function, or zero if it is hidden.
+func (k *Kernel) Start() uint64 { return k.cached().Start() }
+
+// KernelSymbol implements source.Host.
+func (h *Host) KernelSymbol(addr uint64) (image.Symbol, bool) {
+	f, ok := h.kernel.Find(addr)
+	return image.Symbol{Name: f.Name, Start: image.Addr(f.Start), End: image.Addr(f.End)}, ok
 }

@@ -3,9 +3,7 @@
 package live
 
 import (
-	"bufio"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -28,50 +26,25 @@ func Read(pid int, addr uint64, p []byte) int {
 	return max(n, 0)
 }
 
-// A Region is one line of /proc/PID/maps.
-type Region struct {
-	source.Mapping
-	Executable bool
-}
+// Read implements source.Host.
+func (*Host) Read(pid int, addr uint64, p []byte) int { return Read(pid, addr, p) }
 
-// Regions returns what a process has mapped now.
-func Regions(pid int) ([]Region, error) {
-	f, err := os.Open(fmt.Sprintf("/proc/%d/maps", pid))
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	var regions []Region
-	lines := bufio.NewScanner(f)
-	for lines.Scan() {
-		var r Region
-		var permissions, device string
-		if _, err := fmt.Sscanf(lines.Text(), "%x-%x %s %x %s %d", &r.Start, &r.End, &permissions, &r.Offset, &device, &r.Inode); err != nil {
-			return nil, fmt.Errorf("%s: %w", f.Name(), err)
-		}
-		if fields := strings.SplitN(lines.Text(), " ", 6); len(fields) == 6 {
-			r.Path = strings.TrimLeft(fields[5], " ")
-		}
-		r.Executable = strings.Contains(permissions, "x")
-		regions = append(regions, r)
-	}
-	return regions, lines.Err()
-}
-
-const vdsoPath = "[vdso]"
-
-// openVDSO reads this process's own vdso, which is every 64-bit process's.
-func (b *Binaries) openVDSO() *Binary {
-	binary := &Binary{Path: vdsoPath, Err: errors.New("this process has no vdso")}
+// VDSO reads this process's own, which is that of every process of its word size.
+func VDSO(loader *image.Loader, files image.Files) (*image.Image, error) {
 	regions, _ := Regions(os.Getpid())
 	for _, r := range regions {
-		if r.Path == vdsoPath {
+		if r.Path == source.VDSOPath {
 			data := make([]byte, r.End-r.Start)
-			data = data[:Read(os.Getpid(), r.Start, data)]
-			if binary.Image, binary.Err = b.loader.FromMemory(vdsoPath, data, 0, b.own); binary.Err == nil {
-				binary.BuildID = binary.Image.BuildID()
-			}
+			return loader.FromMemory(source.VDSOPath, data[:Read(os.Getpid(), r.Start, data)], 0, files)
 		}
+	}
+	return nil, errors.New("this process has no vdso")
+}
+
+func (h *Host) openVDSO() *source.Binary {
+	binary := &source.Binary{Path: source.VDSOPath}
+	if binary.Image, binary.Err = VDSO(h.loader, h.own); binary.Err == nil {
+		binary.BuildID = binary.Image.BuildID()
 	}
 	return binary
 }
@@ -81,8 +54,7 @@ const maxCopied = 512 << 20
 
 // CopyFromMemory rebuilds a binary whose file is gone, from a process that
 // still has it mapped at addr. The copy has unwind tables and exported symbols.
-// Unlike the other methods, it may run on any goroutine.
-func (b *Binaries) CopyFromMemory(binary *Binary, pid int, addr uint64) (*image.Image, error) {
+func (h *Host) CopyFromMemory(binary *source.Binary, pid int, addr uint64) (*image.Image, error) {
 	regions, err := Regions(pid)
 	if err != nil {
 		return nil, err
@@ -112,7 +84,7 @@ func (b *Binaries) CopyFromMemory(binary *Binary, pid int, addr uint64) (*image.
 		return nil, err
 	}
 	linked, _ := file.AddrOf(addr - code.Start + code.Offset)
-	im, err := b.loader.FromMemory(binary.Path, data, addr-linked, binary.view)
+	im, err := h.loader.FromMemory(binary.Path, data, addr-linked, binary.Files)
 	if err == nil && binary.BuildID != "" && im.BuildID() != binary.BuildID {
 		im.Close()
 		return nil, errors.New("another build is mapped there now")

@@ -41,7 +41,7 @@ func PerfEvents(data []byte) ([]*source.Event, error) {
 		return nil, errors.New("not a perf.data file")
 	}
 	attr := word(attrsAt)
-	decoder := perfevent.NewDecoder(word(attr+sampleTypeAt), word(attr+registersAt), perfevent.AMD64)
+	decoder := perfevent.NewDecoder(perfevent.Format{SampleType: word(attr + sampleTypeAt), Registers: word(attr + registersAt), SampleIDAll: true}, perfevent.RegistersOf(arch.AMD64))
 	var events []*source.Event
 	r := wire.At(data, word(dataAt), false)
 	for r.Limit(word(dataAt + 8)); r.Len() > 0; {
@@ -61,12 +61,12 @@ func Replay(events []*source.Event) (*profile.Profile, error) {
 	if err != nil {
 		return nil, err
 	}
-	binaries, err := live.NewBinaries(new(image.Loader))
+	host, err := live.NewHost(new(image.Loader))
 	if err != nil {
 		return nil, err
 	}
-	defer binaries.Close()
-	pipeline := record.New(arch.AMD64, out, binaries, func() {})
+	defer host.Close()
+	pipeline := record.New(out, record.Options{Arch: arch.AMD64, Host: host, Failed: func() {}})
 	for _, e := range events {
 		pipeline.Handle(e)
 	}
@@ -93,9 +93,10 @@ func SameStacks(events []*source.Event, script string) (StackAgreement, error) {
 		return a, err
 	}
 	theirs := parseScript(script)
+	start := events[slices.IndexFunc(events, func(e *source.Event) bool { return e.Time != 0 })].Time
 	offsets := newOffsets(p, events)
 	for _, s := range p.Samples {
-		want, found := theirs[sampleKey{p.Threads[s.Thread].TID, s.Time + events[0].Time}]
+		want, found := theirs[sampleKey{p.Threads[s.Thread].TID, s.Time + start}]
 		if !found {
 			return a, fmt.Errorf("perf printed no sample at %v", s.Time)
 		}

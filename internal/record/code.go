@@ -1,15 +1,15 @@
-//go:build linux
-
 package record
 
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/format/elffile"
 	"github.com/unspool/unspool/internal/isa"
-	"github.com/unspool/unspool/internal/live"
+	"github.com/unspool/unspool/internal/rules/flow"
+	"github.com/unspool/unspool/internal/source"
 	"github.com/unspool/unspool/profile"
 	"github.com/unspool/unspool/unwind"
 )
@@ -18,13 +18,13 @@ import (
 // walked. It never loads a table itself. It starts that on another goroutine
 // and fails the lookup, and the sample is walked again later.
 type codeResolver struct {
-	out      *profile.Writer
-	binaries *live.Binaries
-	namer    *namer
-	tasks    *tasks
-	process  *process
+	out     *profile.Writer
+	host    source.Host
+	namer   *namer
+	tasks   *tasks
+	process *process
 
-	modules         map[*live.Binary]*module
+	modules         map[*source.Binary]*module
 	kernel, unknown *module
 	set             *isa.Set
 	framePointer    *unwind.Rule
@@ -41,6 +41,10 @@ type module struct {
 	image *image.Image // nil unless the kind is Native
 	names *moduleNames
 	sites map[uint64]site // by siteKey
+	// chained has the sites of pcs that another tool has found.
+	chained map[uint64]unwind.Site
+	// fromSP has the rules for frames of which only sp is known. Some are nil.
+	fromSP map[uint64]*unwind.Rule
 	// checked is the round in which the file was last seen to be unchanged.
 	checked int
 }
@@ -72,13 +76,23 @@ func (c *codeResolver) load(work func() func()) {
 	go func() { done <- work() }()
 }
 
-// loaded reports whether no table is being loaded any more.
-func (c *codeResolver) loaded(wait bool) bool {
-	if c.loading != nil && (wait || len(c.loading) > 0) {
-		(<-c.loading)()
-		c.loading = nil
+// loaded reports whether no table is being loaded any more. It waits for one
+// until giveUp is ready.
+func (c *codeResolver) loaded(giveUp <-chan time.Time) bool {
+	if c.loading == nil {
+		return true
 	}
-	return c.loading == nil
+	if len(c.loading) > 0 {
+		giveUp = nil
+	}
+	select {
+	case finish := <-c.loading:
+		finish()
+		c.loading = nil
+		return true
+	case <-giveUp:
+		return false
+	}
 }
 
 // place finds the module of a run-time address, and the address within it.
@@ -110,7 +124,7 @@ func (c *codeResolver) place(addr uint64) (*module, uint64) {
 }
 
 // addModule returns nil if it must first try to read the binary from memory.
-func (c *codeResolver) addModule(binary *live.Binary, addr uint64) *module {
+func (c *codeResolver) addModule(binary *source.Binary, addr uint64) *module {
 	add := func(kind profile.ModuleKind) {
 		c.modules[binary] = c.newModule(profile.Module{Path: binary.Path, BuildID: binary.BuildID, Kind: kind}, binary.Image)
 	}
@@ -122,7 +136,7 @@ func (c *codeResolver) addModule(binary *live.Binary, addr uint64) *module {
 	default:
 		pid := c.process.PID
 		c.load(func() func() {
-			copied, err := c.binaries.CopyFromMemory(binary, pid, addr)
+			copied, err := c.host.CopyFromMemory(binary, pid, addr)
 			return func() {
 				switch {
 				case err == nil:
@@ -143,7 +157,10 @@ func (c *codeResolver) addModule(binary *live.Binary, addr uint64) *module {
 
 func (c *codeResolver) newModule(m profile.Module, im *image.Image) *module {
 	id := c.out.AddModule(m)
-	return &module{id: id, kind: m.Kind, image: im, names: c.namer.addModule(id, m, im), sites: map[uint64]site{}, checked: -1}
+	return &module{
+		id: id, kind: m.Kind, image: im, names: c.namer.addModule(id, m, im),
+		sites: map[uint64]site{}, chained: map[uint64]unwind.Site{}, fromSP: map[uint64]*unwind.Rule{}, checked: -1,
+	}
 }
 
 // Lookup implements unwind.Code.
@@ -168,7 +185,7 @@ func (c *codeResolver) Lookup(pc unwind.PC) (unwind.Site, *unwind.Rule) {
 func (c *codeResolver) rule(m *module, pc unwind.PC) *unwind.Rule {
 	switch {
 	case m.kind == profile.Anonymous:
-		return c.framePointer
+		return c.anonymousRule(pc)
 	case m.image == nil || m.checked != c.round && m.image.Changed():
 		return noBinary
 	}
@@ -183,18 +200,40 @@ func (c *codeResolver) rule(m *module, pc unwind.PC) *unwind.Rule {
 	return rule
 }
 
+// anonymousRule knows the signal trampolines that arm's kernel and qemu-user keep
+// in a page of their own.
+func (c *codeResolver) anonymousRule(pc unwind.PC) *unwind.Rule {
+	if c.set.Arch.HasLink {
+		const longest = 16
+		code := isa.Bytes{Addr: pc.Addr, Data: make([]byte, longest)}
+		c.host.Read(c.process.PID, code.Addr, code.Data)
+		if rule, ok := flow.New(c.set, flow.Bare{Text: code}).SignalRule(pc); ok {
+			return &rule
+		}
+	}
+	return c.framePointer
+}
+
 func (c *codeResolver) addSite(m *module, pc unwind.PC, rule *unwind.Rule) site {
-	id := c.out.AddLocation(profile.Location{Module: m.id, PC: pc, Method: rule.Method})
-	s := site{unwind.Site(id), rule}
+	method := rule.Method
+	if rule.Switches {
+		method = unwind.ByRuntime
+	}
+	s := site{c.addLocation(m, pc, method), rule}
 	m.sites[siteKey(pc)] = s
+	return s
+}
+
+func (c *codeResolver) addLocation(m *module, pc unwind.PC, method unwind.Method) unwind.Site {
+	id := c.out.AddLocation(profile.Location{Module: m.id, PC: pc, Method: method})
 	// The kernel makes a signal handler return to the start of a function that
 	// never called it.
-	if rule.Method == unwind.BySignalFrame {
+	if method == unwind.BySignalFrame {
 		m.names.request(id, pc.Addr, false)
 	} else {
 		m.names.request(id, pc.Lookup(), !pc.Returning)
 	}
-	return s
+	return unwind.Site(id)
 }
 
 func (c *codeResolver) fixedSite(m **module, description profile.Module, pc unwind.PC, rule *unwind.Rule) unwind.Site {
@@ -212,13 +251,61 @@ func (c *codeResolver) kernelSite(pc unwind.PC) unwind.Site {
 	return c.fixedSite(&c.kernel, profile.Module{Path: "[kernel]", Kind: profile.Kernel}, pc, kernelRule)
 }
 
-// leafSite names the pc of a sample that cannot be walked.
-func (c *codeResolver) leafSite(addr uint64) unwind.Site {
-	pc := unwind.PC{Addr: addr}
+// site names a pc that cannot be walked from.
+func (c *codeResolver) site(pc unwind.PC) unwind.Site {
 	if id, rule := c.Lookup(pc); rule != nil {
 		return id
 	}
 	return c.fixedSite(&c.unknown, profile.Module{Path: "[unknown]", Kind: profile.Anonymous}, pc, noBinary)
+}
+
+// chainSite names a pc of a recorded chain, and says whether it is a thread's root.
+func (c *codeResolver) chainSite(pc unwind.PC) (id unwind.Site, isRoot bool) {
+	id, rule := c.Lookup(pc)
+	if rule == nil {
+		return c.site(pc), false
+	}
+	if rule.End == unwind.Root {
+		return id, true
+	}
+	module, within := c.place(pc.Lookup())
+	pc.Addr += within - pc.Lookup()
+	if module.chained[siteKey(pc)] == 0 {
+		module.chained[siteKey(pc)] = c.addLocation(module, pc, unwind.ByFramePointer)
+	}
+	return module.chained[siteKey(pc)], false
+}
+
+// isThumb tells the mode of a pc that lacks it.
+func (c *codeResolver) isThumb(addr uint64) bool {
+	module, within := c.place(addr)
+	return addr%4 != 0 || module != nil && module.image != nil && module.image.IsThumb(image.Addr(within))
+}
+
+// Resume implements unwind.Resumer.
+func (c *codeResolver) Resume(t *unwind.Transition) unwind.Stop {
+	if t.Rule.Switches {
+		return c.process.runtimes.Resume(t)
+	}
+	// A sleeping thread shows no register but sp, and a copy of a stack can lack
+	// the slot of another.
+	pc := t.Frame.PC
+	module, within := c.place(pc.Lookup())
+	if module == nil || module.image == nil {
+		return unwind.LostRegister
+	}
+	pc.Addr += within - pc.Lookup()
+	rule, known := module.fromSP[siteKey(pc)]
+	if !known {
+		c.load(func() func() {
+			rule := module.image.RuleFromSP(pc)
+			return func() { module.fromSP[siteKey(pc)] = rule }
+		})
+	}
+	if t.Rule = rule; rule == nil {
+		return unwind.LostRegister
+	}
+	return unwind.Unstopped
 }
 
 // FollowsCall implements unwind.Code.
@@ -235,7 +322,7 @@ func (c *codeResolver) FollowsCall(pc unwind.PC) bool {
 	if !process.calls[pc.Addr] {
 		const longestCall = 8
 		code := isa.Bytes{Addr: pc.Addr - longestCall, Data: make([]byte, longestCall)}
-		live.Read(process.PID, code.Addr, code.Data)
+		c.host.Read(process.PID, code.Addr, code.Data)
 		if _, ok := c.set.CallBefore(code, pc.Value()); !ok {
 			return false
 		}

@@ -1,5 +1,3 @@
-//go:build linux
-
 package record
 
 import (
@@ -19,6 +17,7 @@ const debugPatience = 150 * time.Millisecond
 // A namer names new locations and flushes the profile, on its own goroutine.
 type namer struct {
 	out     *profile.Writer
+	host    source.Host
 	failed  func()
 	woken   chan struct{} // closed to finish
 	stopped chan struct{}
@@ -28,9 +27,9 @@ type namer struct {
 	noted   map[string]bool
 }
 
-func startNamer(out *profile.Writer, failed func()) *namer {
+func startNamer(out *profile.Writer, host source.Host, failed func()) *namer {
 	n := &namer{
-		out: out, failed: sync.OnceFunc(failed),
+		out: out, host: host, failed: sync.OnceFunc(failed),
 		woken: make(chan struct{}, 1), stopped: make(chan struct{}), noted: map[string]bool{},
 	}
 	go n.run()
@@ -38,7 +37,7 @@ func startNamer(out *profile.Writer, failed func()) *namer {
 }
 
 func (n *namer) addModule(id profile.ModuleID, m profile.Module, im *image.Image) *moduleNames {
-	names := newModuleNames(n.out, id, m, im)
+	names := newModuleNames(n.out, id, m, im, n.host)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.modules = append(n.modules, names)

@@ -1,5 +1,3 @@
-//go:build linux
-
 package record
 
 import (
@@ -12,9 +10,8 @@ import (
 	"time"
 
 	"github.com/unspool/unspool/image"
-	"github.com/unspool/unspool/internal/cache"
-	"github.com/unspool/unspool/internal/live"
 	"github.com/unspool/unspool/internal/names"
+	"github.com/unspool/unspool/internal/source"
 	"github.com/unspool/unspool/profile"
 )
 
@@ -32,7 +29,8 @@ type moduleNames struct {
 	id     profile.ModuleID
 	module profile.Module
 	image  *image.Image
-	kernel *live.Kernel
+	// kernel is set for the kernel's module.
+	kernel source.Host
 
 	mu      sync.Mutex
 	pending []request
@@ -64,10 +62,10 @@ type piece struct {
 	hasBytes bool
 }
 
-func newModuleNames(out *profile.Writer, id profile.ModuleID, m profile.Module, im *image.Image) *moduleNames {
+func newModuleNames(out *profile.Writer, id profile.ModuleID, m profile.Module, im *image.Image, host source.Host) *moduleNames {
 	names := &moduleNames{out: out, id: id, module: m, image: im, functions: map[image.Decl]*function{}, pieces: map[pieceKey]*piece{}}
 	if m.Kind == profile.Kernel {
-		names.kernel = live.NewKernel(cache.Default())
+		names.kernel = host
 	}
 	return names
 }
@@ -102,8 +100,8 @@ func (m *moduleNames) prepare() bool {
 	go func() {
 		defer close(ready)
 		if m.kernel != nil {
-			m.kernel.Find(uint64(addrs[0]))
-			m.kernel.Find(uint64(addrs[len(addrs)-1])) // which may be in a module
+			m.kernel.KernelSymbol(uint64(addrs[0]))
+			m.kernel.KernelSymbol(uint64(addrs[len(addrs)-1])) // which may be in a module
 		} else if !m.image.Changed() {
 			m.image.Prepare(addrs)
 		}
@@ -170,8 +168,7 @@ func (m *moduleNames) symbol(addr image.Addr) (image.Symbol, bool) {
 	if m.kernel == nil {
 		return m.image.Symbol(addr)
 	}
-	f, ok := m.kernel.Find(uint64(addr))
-	return image.Symbol{Name: f.Name, Start: image.Addr(f.Start), End: image.Addr(f.End)}, ok
+	return m.kernel.KernelSymbol(uint64(addr))
 }
 
 func (m *moduleNames) nameAll(requests []request, withDebugInfo bool) {
@@ -196,7 +193,7 @@ func (m *moduleNames) nameAll(requests []request, withDebugInfo bool) {
 		}
 		var code profile.CodeID
 		if found {
-			code = m.code(symbol, frames[len(frames)-1].Function, r.running && withDebugInfo)
+			code = m.code(symbol, frames[len(frames)-1].Function, r.running && withDebugInfo && m.out.KeepsBytes())
 		}
 		m.out.SetFrames(r.id, code, frames)
 	}

@@ -1,5 +1,3 @@
-//go:build linux
-
 // Package record turns events into a profile: it follows address spaces, walks
 // each sample where it lies, and names the results on another goroutine.
 package record
@@ -9,7 +7,6 @@ import (
 	"time"
 
 	"github.com/unspool/unspool/arch"
-	"github.com/unspool/unspool/internal/live"
 	"github.com/unspool/unspool/internal/rules/flow"
 	"github.com/unspool/unspool/internal/source"
 	"github.com/unspool/unspool/profile"
@@ -32,14 +29,16 @@ type Counters struct {
 type Pipeline struct {
 	Counters Counters
 
-	out      *profile.Writer
-	binaries *live.Binaries
-	namer    *namer
-	walker   *unwind.Walker
-	stacks   int // the Nodes below this are in the profile
+	out    *profile.Writer
+	host   source.Host
+	namer  *namer
+	walker *unwind.Walker
+	stacks int // the Nodes below this are in the profile
 
 	tasks   tasks
+	needs   needs
 	code    codeResolver
+	patient bool
 	started bool
 	origin  time.Duration // the time of the first event
 	latest  time.Duration
@@ -51,67 +50,101 @@ type Pipeline struct {
 	sweepAt     int
 
 	snapshot unwind.Snapshot
-	windows  unwind.Windows
+	windows  unwind.Windows // so that the snapshot can point at something that lasts
+	sites    []unwind.Site
 }
 
 // An arrival is an event, and for a mapping the binary that was opened for it.
 type arrival struct {
 	*source.Event
-	binary *live.Binary
+	binary *source.Binary
 }
 
-// New starts a Pipeline. If out cannot be written, failed is called, once.
-func New(a *arch.Arch, out *profile.Writer, binaries *live.Binaries, failed func()) *Pipeline {
-	p := &Pipeline{out: out, binaries: binaries, walker: unwind.NewWalker(a), stacks: 1, windows: make(unwind.Windows, 1)}
-	p.namer = startNamer(out, failed)
-	p.tasks = tasks{out: out, processes: map[int]*process{}, ended: binaries.Forget}
-	p.code = codeResolver{out: out, binaries: binaries, namer: p.namer, modules: map[*live.Binary]*module{}}
-	p.code.set, p.code.framePointer = flow.SetFor(a, 0), new(flow.FramePointer(a, false))
-	p.snapshot.Memory = &p.windows
+// Options say where a Pipeline's events come from.
+type Options struct {
+	Arch *arch.Arch
+	Host source.Host
+	// Captor, if set, is told what each process's samples need.
+	Captor source.Captor
+	// Patient is set for a source that loses nothing by waiting for a table.
+	Patient bool
+	// Failed is called, once, if the profile cannot be written.
+	Failed func()
+}
+
+// New starts a Pipeline.
+func New(out *profile.Writer, o Options) *Pipeline {
+	p := &Pipeline{out: out, host: o.Host, patient: o.Patient, walker: unwind.NewWalker(o.Arch), stacks: 1}
+	p.namer = startNamer(out, o.Host, o.Failed)
+	p.needs = newNeeds(o.Arch, o.Captor, p.namer.note)
+	p.tasks = tasks{out: out, processes: map[int]*process{}, replaced: p.needs.forget, ended: o.Host.Forget}
+	p.code = codeResolver{out: out, host: o.Host, namer: p.namer, modules: map[*source.Binary]*module{}}
+	p.code.set, p.code.framePointer = flow.SetFor(o.Arch, 0), new(flow.FramePointer(o.Arch, false))
 	return p
 }
 
 // Handle implements source.Sink.
 func (p *Pipeline) Handle(e *source.Event) {
-	if !p.started {
+	if !p.started && e.Time != 0 {
 		p.started, p.origin = true, e.Time
 	}
-	next := arrival{Event: e}
+	next := p.receive(e)
+	if p.resume(atOnce); len(p.queue) == 0 && p.apply(next) {
+		return
+	}
+	if p.patient || e.Kind == source.Sampled && e.Sample.Live != nil {
+		p.enqueue(next)
+		p.resume(nil)
+	} else {
+		next.Event = e.Clone()
+		p.enqueue(next)
+	}
+}
+
+// receive does what cannot wait in the queue.
+func (p *Pipeline) receive(e *source.Event) arrival {
+	a := arrival{Event: e}
 	switch e.Kind {
 	case source.Mapped:
-		next.binary = p.binaries.Open(e.PID, &e.Mapping)
+		a.binary = p.host.Open(e.PID, &e.Mapping)
 	case source.Forked:
-		p.binaries.Forked(e.PID, e.ParentPID)
+		p.host.Forked(e.PID, e.ParentPID)
 	default:
 	}
-	p.resume(maxQueued)
-	if len(p.queue) > 0 || !p.apply(next) {
-		next.Event = e.Clone()
-		p.queue, p.queuedBytes = append(p.queue, next), p.queuedBytes+next.size()
-	}
+	return a
 }
 
-func (a arrival) size() int {
-	const eventSize = 512
-	return eventSize + len(a.Sample.Stack.Bytes)
+func (p *Pipeline) enqueue(a arrival) {
+	p.queue, p.queuedBytes = append(p.queue, a), p.queuedBytes+a.Size()
 }
 
-// resume applies the queued events that can go on, and waits for tables for as
-// long as more than limit bytes remain.
-func (p *Pipeline) resume(limit int) {
-	for len(p.queue) > 0 && p.code.loaded(p.queuedBytes > limit) {
+// atOnce is always ready.
+var atOnce = func() <-chan time.Time {
+	ready := make(chan time.Time)
+	close(ready)
+	return ready
+}()
+
+// resume applies the queued events that can go on. It waits for tables until
+// giveUp is ready, and beyond that while the queue is too long.
+func (p *Pipeline) resume(giveUp <-chan time.Time) {
+	for len(p.queue) > 0 && (p.queuedBytes > maxQueued && p.code.loaded(nil) || p.code.loaded(giveUp)) {
 		if first := p.queue[0]; p.apply(first) {
 			p.queue[0] = arrival{}
-			p.queue, p.queuedBytes = p.queue[1:], p.queuedBytes-first.size()
+			p.queue, p.queuedBytes = p.queue[1:], p.queuedBytes-first.Size()
 		}
 	}
 }
 
 // Idle implements source.Sink.
 func (p *Pipeline) Idle() {
-	p.resume(maxQueued)
+	// Most tables take less than this, and the source may not be back for long.
+	const patience = 2 * time.Millisecond
+	if len(p.queue) > 0 {
+		p.resume(time.After(patience))
+	}
 	p.code.round++
-	if p.binaries.Len() > p.sweepAt && len(p.queue) == 0 {
+	if p.host.Len() > p.sweepAt && len(p.queue) == 0 {
 		p.sweep()
 	}
 }
@@ -129,20 +162,21 @@ func (p *Pipeline) Tick(lost uint64) {
 // a test suite runs thousands, and each holds a file descriptor.
 func (p *Pipeline) sweep() {
 	const slack = 256
-	mapped := map[*live.Binary]bool{}
+	mapped := map[*source.Binary]bool{}
 	for _, process := range p.tasks.processes {
 		for m := range process.space.All() {
 			mapped[m.Code] = true
 		}
 	}
-	p.binaries.Sweep(func(b *live.Binary) bool { return mapped[b] || p.code.modules[b] != nil })
-	p.sweepAt = p.binaries.Len() + slack
+	p.host.Sweep(func(b *source.Binary) bool { return mapped[b] || p.code.modules[b] != nil })
+	p.needs.keepLayouts(mapped)
+	p.sweepAt = p.host.Len() + slack
 }
 
 // Finish completes the profile of a recording that took so long, and returns
 // what Writer.Close does.
 func (p *Pipeline) Finish(duration time.Duration) (*profile.Profile, []profile.Tally, error) {
-	p.resume(0)
+	p.resume(nil)
 	p.namer.finish()
 	p.out.SetProgress(profile.Progress{Duration: max(duration, p.latest), Lost: p.Counters.Lost.Load()})
 	return p.out.Close()
@@ -156,75 +190,57 @@ func (p *Pipeline) apply(e arrival) bool {
 	case source.Sampled:
 		return p.sample(e.Event, now)
 	case source.Mapped:
-		p.tasks.process(e.PID).add(&p.tasks, &e.Mapping, e.binary, now)
+		p.addMapping(p.process(e.PID, now), e, now)
 	case source.Forked:
-		p.tasks.fork(e.Event, now)
+		parent := p.process(e.ParentPID, now)
+		if child := p.tasks.fork(parent, e.Event, now); child != parent {
+			p.needs.inherit(child, parent)
+		}
 	case source.Execed:
-		p.tasks.exec(e.PID, e.Name, now)
+		if old := p.tasks.processes[e.PID]; e.KeepsCode && old != nil {
+			p.needs.inherit(p.tasks.start(e.PID, e.Name, old.space.Fork(now), now), old)
+		} else {
+			p.needs.start(p.tasks.exec(e.PID, e.Name, now))
+		}
 	case source.Renamed:
-		p.tasks.rename(e.Event)
+		p.tasks.rename(p.process(e.PID, now), e.Event)
 	case source.Exited:
 		p.tasks.exit(e.Event, now)
 	case source.Missed:
-		p.rereadMappings(now)
+		p.namer.note("the kernel dropped some records of mappings and threads, so some stacks may be incomplete")
+		for _, process := range p.tasks.processes {
+			process.clear(&p.tasks, now)
+			p.describe(process, p.host.Describe(process.PID)[1:], now)
+		}
+	case source.Noted:
+		p.namer.note(e.Name)
 	}
 	return true
 }
 
-// rereadMappings starts every address space afresh, as any may be out of date.
-func (p *Pipeline) rereadMappings(now time.Duration) {
-	p.namer.note("the kernel dropped some records of mappings and threads, so some stacks may be incomplete")
-	for pid, process := range p.tasks.processes {
-		process.clear(&p.tasks, now)
-		regions, _ := live.Regions(pid)
-		for _, r := range regions {
-			if r.Executable {
-				process.add(&p.tasks, &r.Mapping, p.binaries.Open(pid, &r.Mapping), now)
-			}
+// process returns the process of a pid, even one whose start was not seen.
+func (p *Pipeline) process(pid int, now time.Duration) *process {
+	process := p.tasks.processes[pid]
+	if process == nil {
+		events := p.host.Describe(pid)
+		process = p.tasks.adopt(pid, events[0].Name, now)
+		p.needs.start(process)
+		p.describe(process, events[1:], now)
+	}
+	return process
+}
+
+func (p *Pipeline) describe(process *process, events []source.Event, now time.Duration) {
+	for i := range events {
+		if e := &events[i]; e.Kind == source.Mapped {
+			p.addMapping(process, p.receive(e), now)
+		} else {
+			p.tasks.rename(process, e)
 		}
 	}
 }
 
-func (p *Pipeline) sample(e *source.Event, now time.Duration) bool {
-	process := p.tasks.process(e.PID)
-	thread := process.thread(e.TID)
-	p.code.process, p.code.tasks = process, &p.tasks
-	node, stop := p.walkUser(&e.Sample, process, thread)
-	if p.code.loading != nil {
-		return false
-	}
-	for i := len(e.Sample.Kernel) - 1; i >= 0; i-- {
-		node = p.walker.Tree.Child(node, p.code.kernelSite(unwind.PC{Addr: e.Sample.Kernel[i], Returning: i > 0}))
-	}
-
-	for tree := &p.walker.Tree; p.stacks < tree.Len(); p.stacks++ {
-		n := unwind.Node(p.stacks)
-		p.out.AddStack(profile.Stack{Parent: profile.StackID(tree.Parent(n)), Location: profile.LocationID(tree.Site(n))})
-	}
-	p.out.AddSample(profile.Sample{Time: now, Weight: e.Sample.Weight, Thread: p.tasks.threadID(process, thread), Stack: profile.StackID(node), Stop: stop})
-	if p.Counters.Samples.Add(1); stop == unwind.Root {
-		p.Counters.Complete.Add(1)
-	}
-	return true
-}
-
-func (p *Pipeline) walkUser(s *source.Sample, process *process, thread *thread) (unwind.Node, unwind.Stop) {
-	if process.starting {
-		// Until exec returns, the registers are those of the program that is gone.
-		process.starting = len(s.Kernel) > 0 && (len(s.Stack.Bytes) == 0 || process.space.Find(s.PC) == nil)
-	}
-	switch {
-	case len(s.Kernel) > 0 && (s.User == source.NoUser || process.starting):
-		return 0, unwind.Root
-	case s.User == source.NoUser:
-		return 0, unwind.NotCaptured
-	case s.User == source.ForeignUser:
-		return p.walker.Tree.Child(0, p.code.leafSite(s.PC)), unwind.UnsupportedArch
-	}
-	p.snapshot.PC, p.snapshot.Regs, p.windows[0] = s.PC, s.Regs, s.Stack
-	node, stop := p.walker.Stack(&p.snapshot, &p.code, &thread.history)
-	if node == 0 && p.code.loading == nil {
-		node = p.walker.Tree.Child(0, p.code.leafSite(s.PC))
-	}
-	return node, stop
+func (p *Pipeline) addMapping(process *process, e arrival, now time.Duration) {
+	process.add(&p.tasks, &e.Mapping, e.binary, now)
+	p.needs.attach(process, e.binary, &e.Mapping)
 }

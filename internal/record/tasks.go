@@ -1,38 +1,48 @@
-//go:build linux
-
 package record
 
 import (
 	"time"
 
-	"github.com/unspool/unspool/internal/live"
 	"github.com/unspool/unspool/internal/source"
 	"github.com/unspool/unspool/internal/space"
 	"github.com/unspool/unspool/profile"
 	"github.com/unspool/unspool/unwind"
 )
 
-type mapping = space.Mapping[*live.Binary]
+type mapping = space.Mapping[*source.Binary]
 
 // tasks follows the processes and threads that are alive. Each enters the
 // profile with its first sample.
 type tasks struct {
 	out       *profile.Writer
 	processes map[int]*process
-	ended     func(pid int)
+	// replaced is told of a program that has ended, and ended of a pid.
+	replaced func(*process)
+	ended    func(pid int)
+	// leaving has the threads that have ended, in order. The kernel's last work
+	// for one can still be sampled.
+	leaving []departure
+}
+
+type departure struct {
+	process *process
+	thread  *thread
+	at      time.Duration
 }
 
 // A process is one program that a pid runs.
 type process struct {
 	profile.Process
 	id      profile.ProcessID
-	space   *space.Space[*live.Binary]
+	space   *space.Space[*source.Binary]
 	threads map[int]*thread
+	running int // of the threads
+	demand
 	// starting is set from exec until a sample shows the new program's state.
 	starting bool
 	recorded map[*mapping]profile.MappingID
 	// anonymous stands for all of this process's code that has no file.
-	anonymous *live.Binary
+	anonymous *source.Binary
 	// calls remembers which addresses of anonymous code follow a call.
 	calls map[uint64]bool
 }
@@ -41,19 +51,17 @@ type thread struct {
 	profile.Thread
 	id      profile.ThreadID
 	history unwind.History
+	exited  bool
+	// last and lastStop are the user frames of its last sample.
+	last     unwind.Node
+	lastStop unwind.Stop
 }
 
-// process returns the process of a pid, even one whose start was not seen.
-func (t *tasks) process(pid int) *process {
-	if p := t.processes[pid]; p != nil {
-		return p
-	}
-	return t.start(pid, "[unknown]", space.New[*live.Binary](), 0)
-}
-
-func (t *tasks) start(pid int, name string, code *space.Space[*live.Binary], now time.Duration) *process {
+func (t *tasks) start(pid int, name string, code *space.Space[*source.Binary], now time.Duration) *process {
 	if old := t.processes[pid]; old != nil {
 		old.clear(t, now)
+		old.running = 0
+		t.replaced(old)
 	}
 	p := &process{Process: profile.Process{PID: pid, Name: name}, space: code, threads: map[int]*thread{}}
 	p.thread(pid)
@@ -61,39 +69,69 @@ func (t *tasks) start(pid int, name string, code *space.Space[*live.Binary], now
 	return p
 }
 
+// adopt starts a process that was running already.
+func (t *tasks) adopt(pid int, name string, now time.Duration) *process {
+	return t.start(pid, name, space.New[*source.Binary](), now)
+}
+
+func (t *tasks) exec(pid int, name string, now time.Duration) *process {
+	p := t.adopt(pid, name, now)
+	p.starting = true
+	return p
+}
+
 func (p *process) thread(tid int) *thread {
 	if p.threads[tid] == nil {
 		p.threads[tid] = &thread{Thread: profile.Thread{TID: tid, Name: p.Name}}
+		p.running++
 	}
 	return p.threads[tid]
 }
 
-func (t *tasks) fork(e *source.Event, now time.Duration) {
-	parent := t.process(e.ParentPID)
-	child := parent
+// fork returns the process of the new thread.
+func (t *tasks) fork(parent *process, e *source.Event, now time.Duration) *process {
+	name, child := parent.Name, parent
+	if creator := parent.threads[e.ParentTID]; creator != nil {
+		name = creator.Name
+	}
 	if e.PID != e.ParentPID {
 		child = t.start(e.PID, parent.Name, parent.space.Fork(now), now)
+	} else if old := child.threads[e.TID]; old != nil && old.exited {
+		delete(child.threads, e.TID)
 	}
-	child.thread(e.TID).Name = parent.thread(e.ParentTID).Name
+	child.thread(e.TID).Name = name
+	return child
 }
 
-func (t *tasks) exec(pid int, name string, now time.Duration) {
-	t.start(pid, name, space.New[*live.Binary](), now).starting = true
-}
-
-func (t *tasks) rename(e *source.Event) {
-	thread := t.process(e.PID).thread(e.TID)
+func (t *tasks) rename(p *process, e *source.Event) {
+	thread := p.thread(e.TID)
 	if thread.Name = e.Name; thread.id != 0 {
 		t.out.RenameThread(thread.id, e.Name)
 	}
 }
 
 func (t *tasks) exit(e *source.Event, now time.Duration) {
-	p := t.process(e.PID)
-	if delete(p.threads, e.TID); len(p.threads) == 0 {
+	const lastWork = time.Second
+	for ; len(t.leaving) > 0 && now-t.leaving[0].at > lastWork; t.leaving = t.leaving[1:] {
+		d := t.leaving[0]
+		if t.leaving[0] = (departure{}); d.process.threads[d.thread.TID] == d.thread {
+			delete(d.process.threads, d.thread.TID)
+		}
+		if len(d.process.threads) == 0 && t.processes[d.process.PID] == d.process {
+			delete(t.processes, d.process.PID)
+		}
+	}
+	p := t.processes[e.PID]
+	if p == nil || p.thread(e.TID).exited {
+		return
+	}
+	thread := p.threads[e.TID]
+	thread.exited, thread.history = true, unwind.History{}
+	t.leaving = append(t.leaving, departure{p, thread, now})
+	if p.running--; p.running == 0 {
 		p.clear(t, now)
-		delete(t.processes, e.PID)
-		t.ended(e.PID)
+		t.replaced(p)
+		t.ended(p.PID)
 	}
 }
 
@@ -113,7 +151,7 @@ func (t *tasks) threadID(p *process, thread *thread) profile.ThreadID {
 }
 
 // add maps code into the process.
-func (p *process) add(t *tasks, m *source.Mapping, binary *live.Binary, now time.Duration) {
+func (p *process) add(t *tasks, m *source.Mapping, binary *source.Binary, now time.Duration) {
 	if binary.Anonymous {
 		if p.anonymous == nil {
 			p.anonymous = binary
@@ -134,7 +172,7 @@ func (p *process) clear(t *tasks, now time.Duration) {
 	for _, id := range p.recorded {
 		t.out.EndMapping(id, now)
 	}
-	p.recorded, p.calls, p.space = nil, nil, space.New[*live.Binary]()
+	p.recorded, p.calls, p.space = nil, nil, space.New[*source.Binary]()
 }
 
 // record puts a mapping that a stack passes through in the profile.

@@ -10,21 +10,23 @@ import (
 // The field names are an interface; docs/commands.md lists them.
 type (
 	jsonReport struct {
-		Command    []string          `json:"command"`
-		Event      string            `json:"event"`
-		Unit       profile.Unit      `json:"unit"`
-		Kernel     bool              `json:"kernel"`
-		Seconds    float64           `json:"seconds"`
-		Finished   bool              `json:"finished"`
-		Samples    uint64            `json:"samples"`
-		Weight     uint64            `json:"weight"`
-		Lost       uint64            `json:"lost"`
-		Complete   uint64            `json:"complete"`
-		Guessed    uint64            `json:"guessed"`
-		Incomplete map[string]uint64 `json:"incomplete"`
-		Notes      []string          `json:"notes"`
-		Functions  []jsonFunction    `json:"functions,omitzero"`
-		Tree       []jsonFunction    `json:"tree,omitzero"`
+		Command        []string          `json:"command"`
+		Event          string            `json:"event"`
+		Sampler        string            `json:"sampler"`
+		Unit           profile.Unit      `json:"unit"`
+		Kernel         bool              `json:"kernel"`
+		Seconds        float64           `json:"seconds"`
+		Finished       bool              `json:"finished"`
+		Samples        uint64            `json:"samples"`
+		Weight         uint64            `json:"weight"`
+		Lost           uint64            `json:"lost"`
+		Complete       uint64            `json:"complete"`
+		CompleteWeight uint64            `json:"complete_weight"`
+		Guessed        uint64            `json:"guessed"`
+		Incomplete     map[string]uint64 `json:"incomplete"`
+		Notes          []string          `json:"notes"`
+		Functions      []jsonFunction    `json:"functions,omitzero"`
+		Tree           []jsonFunction    `json:"tree,omitzero"`
 	}
 	jsonFunction struct {
 		Function    string         `json:"function"`
@@ -44,7 +46,8 @@ func (r *Report) jsonHeading() jsonReport {
 	p := r.profile
 	heading := jsonReport{
 		Command: p.Command, Event: p.Event, Unit: p.Unit, Kernel: p.Kernel, Seconds: p.Duration.Seconds(), Finished: p.Unfinished == nil,
-		Samples: r.total.Samples, Weight: r.total.Weight, Lost: p.Lost, Complete: r.complete.Samples, Guessed: r.guessed(),
+		Samples: r.total.Samples, Weight: r.total.Weight, Lost: p.Lost, Complete: r.complete.Samples, Guessed: r.guessed().Samples,
+		Sampler: p.Sampler, CompleteWeight: r.complete.Weight,
 		Incomplete: map[string]uint64{}, Notes: append([]string{}, p.Notes...),
 	}
 	for _, e := range r.endings() {

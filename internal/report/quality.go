@@ -14,7 +14,7 @@ import (
 
 // remedies say, for each reason why a walk ends early, what would help.
 var remedies = map[unwind.Stop]string{
-	unwind.NotCaptured:     "a sample copies 64 KB of stack at most, and ends at a page that was never touched; smaller frames or less recursion would help",
+	unwind.NotCaptured:     "perf events copy 64 KB of stack at most, and only pages that are in memory; the bpf and ptrace samplers copy all of it",
 	unwind.NotMapped:       "the walk was led out of the stack; check that code's unwind table",
 	unwind.NoCode:          "a return address led nowhere; that code's unwind table may be wrong, or its stack overwritten",
 	unwind.NoCall:          "the stack may have been overwritten, or a library of coroutines made that frame",
@@ -23,9 +23,11 @@ var remedies = map[unwind.Stop]string{
 	unwind.NoBinary:        "keep that file in place and readable while it runs, or record as root",
 	unwind.LostRegister:    "a function called from there does not say where it saved a register; give that one unwind tables",
 	unwind.NoProgress:      "that code's unwind table may be wrong, or it switches stacks",
-	unwind.StackSwitch:     "the callers are on another stack, and a sample copies only one; for a signal handler, leaving out SA_ONSTACK would help",
+	unwind.StackSwitch:     "the callers are on another stack, and perf events copy only one; the bpf and ptrace samplers copy both",
 	unwind.TooDeep:         "look for runaway recursion",
-	unwind.UnsupportedArch: "only 64-bit x86 code can be walked; build it with -m64",
+	unwind.UnsupportedArch: "only x86-64, arm64, arm and mips64 code can be walked, and in one recording only one of them",
+	unwind.ChainEnds:       "perf followed frame pointers, which optimised code lacks; record with unspool record, or perf record --call-graph dwarf",
+	unwind.Unrecorded:      "only the running function was recorded; for stacks, record with unspool record, or perf record --call-graph dwarf",
 }
 
 // An ending is the samples whose walk ended for one reason.
@@ -62,12 +64,12 @@ func (r *Report) endings() []ending {
 	for _, stop := range slices.Sorted(maps.Keys(byStop)) {
 		endings = append(endings, *byStop[stop])
 	}
-	slices.SortStableFunc(endings, func(a, b ending) int { return cmp.Compare(b.Samples, a.Samples) })
+	slices.SortStableFunc(endings, func(a, b ending) int { return cmp.Compare(b.Weight, a.Weight) })
 	return endings
 }
 
 // guessed counts the samples with a frame that only a frame pointer led to.
-func (r *Report) guessed() (samples uint64) {
+func (r *Report) guessed() (cost profile.Cost) {
 	p := r.profile
 	throughGuess := make([]bool, len(p.Stacks))
 	for id := 1; id < len(p.Stacks); id++ {
@@ -76,10 +78,18 @@ func (r *Report) guessed() (samples uint64) {
 	}
 	for _, t := range r.tallies {
 		if throughGuess[t.Stack] {
-			samples += t.Samples
+			cost.Add(t.Cost)
 		}
 	}
-	return samples
+	return cost
+}
+
+// Advice returns what the user must know of a perf.data file that is not being reported on.
+func Advice(p *profile.Profile, tallies []profile.Tally) []string {
+	if slices.ContainsFunc(tallies, func(t profile.Tally) bool { return t.Stop == unwind.Unrecorded }) {
+		return append([]string{remedies[unwind.Unrecorded]}, p.Notes...)
+	}
+	return p.Notes
 }
 
 // Quality prints why stacks are incomplete and what else limits the profile,
@@ -87,15 +97,15 @@ func (r *Report) guessed() (samples uint64) {
 func (r *Report) Quality(w io.Writer) {
 	var lines []string
 	for _, e := range r.endings() {
-		line := fmt.Sprintf("%s of stacks are incomplete: %v", r.shareOfSamples(e.Samples), e.stop)
+		line := fmt.Sprintf("%s of stacks are incomplete: %v", r.share(e.Cost), e.stop)
 		if e.where != 0 {
 			module := names.Printable(r.module(e.where))
 			line += fmt.Sprintf(", most often at %s in %s", r.label(e.where, false, len(line)+len(module)+20), module)
 		}
 		lines = append(lines, line, "  "+cmp.Or(remedies[e.stop], "a newer unspool can say more"))
 	}
-	if guessed := r.guessed(); guessed > 0 {
-		lines = append(lines, r.shareOfSamples(guessed)+" of stacks cross code without unwind tables by frame pointer, which can skip a caller")
+	if guessed := r.guessed(); guessed.Samples > 0 {
+		lines = append(lines, r.share(guessed)+" of stacks cross some code by frame pointer, which can skip a caller")
 	}
 	if r.profile.Lost > 0 {
 		lines = append(lines, fmt.Sprintf("%d samples came faster than they could be read; lower -F, or raise ulimit -l", r.profile.Lost))

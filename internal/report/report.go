@@ -45,9 +45,9 @@ func (r *Report) Percent(c profile.Cost) float64 {
 	return 100 * float64(c.Weight) / float64(max(1, r.total.Weight))
 }
 
-// shareOfSamples never rounds to all or to none unless that is exact.
-func (r *Report) shareOfSamples(samples uint64) string {
-	share := 100 * float64(samples) / float64(max(1, r.total.Samples))
+// share never rounds to all or to none unless that is exact.
+func (r *Report) share(c profile.Cost) string {
+	share, samples := r.Percent(c), c.Samples
 	switch {
 	case samples == r.total.Samples:
 		return "100%"
@@ -64,9 +64,12 @@ func (r *Report) Heading(w io.Writer) {
 	if !p.Kernel {
 		event += ", user space only"
 	}
+	if p.Sampler != "" {
+		event += ", " + names.Printable(p.Sampler) + " sampler"
+	}
 	fmt.Fprintf(w, "%d samples (%s) in %v, %d lost", r.total.Samples, event, p.Duration.Round(time.Millisecond), p.Lost)
 	if !r.Empty() {
-		fmt.Fprintf(w, "; %s of stacks complete", r.shareOfSamples(r.complete.Samples))
+		fmt.Fprintf(w, "; %s of stacks complete", r.share(r.complete))
 	}
 	fmt.Fprintln(w)
 }

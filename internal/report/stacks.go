@@ -20,7 +20,8 @@ func firstAlike(threads []process.Thread) []int {
 	firsts, index := make([]int, len(threads)), map[string]int{}
 	var key []byte
 	for i, t := range threads {
-		key = append(key[:0], byte(t.Stop), byte(t.Signal))
+		key = append(key[:0], byte(t.Stop), byte(t.Signal), byte(min(t.TID, 1)))
+		key = append(append(key, t.State...), 0)
 		for _, f := range t.Frames {
 			key = append(binary.LittleEndian.AppendUint64(key, f.PC), byte(f.Method))
 		}
@@ -50,24 +51,37 @@ func Stacks(w io.Writer, stacks *process.Stacks) {
 }
 
 func groupHeading(a *arch.Arch, group []*process.Thread) string {
-	var tids, threadNames []string
+	var tids, threadNames, goroutines []string
 	for _, t := range group {
+		if t.Goroutine != 0 {
+			goroutines = append(goroutines, strconv.FormatUint(t.Goroutine, 10))
+		}
 		if tids = append(tids, strconv.Itoa(t.TID)); !slices.Contains(threadNames, t.Name) && len(threadNames) < maxListed {
 			threadNames = append(threadNames, t.Name)
 		}
 	}
-	heading := "Thread "
-	if len(group) > 1 {
-		heading = fmt.Sprintf("%d threads: ", len(group))
+	state := " [" + names.Printable(group[0].State) + "]"
+	if group[0].TID == 0 && goroutines != nil {
+		return counted("Goroutine", goroutines) + state
 	}
-	if len(tids) > maxListed {
-		tids = append(tids[:maxListed], "…")
+	heading := counted("Thread", tids) + " (" + names.Printable(strings.Join(threadNames, ", ")) + ")"
+	if goroutines != nil {
+		heading += ", " + strings.ToLower(counted("Goroutine", goroutines)) + state
 	}
-	heading += strings.Join(tids, ", ") + " (" + names.Printable(strings.Join(threadNames, ", ")) + ")"
 	if signal := group[0].Signal; signal != 0 {
 		heading += ", killed by " + signalName(a, signal)
 	}
 	return heading
+}
+
+func counted(noun string, ids []string) string {
+	if len(ids) > 1 {
+		noun = fmt.Sprintf("%d %ss:", len(ids), strings.ToLower(noun))
+	}
+	if len(ids) > maxListed {
+		ids = append(ids[:maxListed], "…")
+	}
+	return noun + " " + strings.Join(ids, ", ")
 }
 
 // signalName knows the signals that dump core. MIPS numbers some its own way.
@@ -126,7 +140,7 @@ func StacksJSON(w io.Writer, stacks *process.Stacks) {
 	encoded := make([][]byte, len(stacks.Threads))
 	fmt.Fprintf(w, `{"arch":%s,"threads":[`, marshal(stacks.Arch.Name))
 	for i, first := range firstAlike(stacks.Threads) {
-		t, separator, signal := &stacks.Threads[i], "", ""
+		t, separator, extra := &stacks.Threads[i], "", ""
 		if i == first {
 			encoded[i] = marshal(jsonFrames(t.Frames))
 		}
@@ -134,9 +148,12 @@ func StacksJSON(w io.Writer, stacks *process.Stacks) {
 			separator = ","
 		}
 		if t.Signal != 0 {
-			signal = fmt.Sprintf(`"signal":%d,`, t.Signal)
+			extra = fmt.Sprintf(`"signal":%d,`, t.Signal)
 		}
-		fmt.Fprintf(w, `%s{"tid":%d,"name":%s,%s"stop":"%v","frames":%s}`, separator, t.TID, marshal(t.Name), signal, t.Stop, encoded[first])
+		if t.Goroutine != 0 {
+			extra += fmt.Sprintf(`"goroutine":%d,"state":%s,`, t.Goroutine, marshal(t.State))
+		}
+		fmt.Fprintf(w, `%s{"tid":%d,"name":%s,%s"stop":"%v","frames":%s}`, separator, t.TID, marshal(t.Name), extra, t.Stop, encoded[first])
 	}
 	fmt.Fprintln(w, "]}")
 }

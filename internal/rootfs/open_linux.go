@@ -16,6 +16,18 @@ func openAs(path, name string) (*os.File, error) {
 	return upgrade(handle, err, name)
 }
 
+// IsInode reports whether f has an inode number and, unless that is zero, a generation.
+func IsInode(f *os.File, inode, generation uint64) bool {
+	var stat unix.Stat_t
+	if unix.Fstat(int(f.Fd()), &stat) != nil || stat.Ino != inode {
+		return false
+	}
+	// File systems reuse an inode number at once, with another generation.
+	const getGeneration = unix.FS_IOC_GETFLAGS&^0xff00 | 'v'<<8 // FS_IOC_GETVERSION
+	actual, err := unix.IoctlGetInt(int(f.Fd()), getGeneration)
+	return err != nil || generation == 0 || uint32(actual) == uint32(generation)
+}
+
 // upgrade turns the result of opening an O_PATH handle, which touches nothing,
 // into a readable file, once that is known to be harmless.
 func upgrade(handle int, err error, name string) (*os.File, error) {

@@ -15,6 +15,9 @@ func (Host) Open(path string) (*os.File, error) {
 	return os.Open(path)
 }
 
+// IsInode is false, as no file here is one of a Linux machine's.
+func IsInode(*os.File, uint64, uint64) bool { return false }
+
 // A View is the file system under a directory.
 type View struct{ root *os.Root }
 

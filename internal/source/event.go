@@ -34,6 +34,7 @@ const (
 	Renamed      // a thread changed its name
 	Exited       // a thread ended
 	Missed       // some events other than samples were lost
+	Noted        // the source has something to tell the user
 )
 
 // An Event is something that happened to a thread.
@@ -45,7 +46,9 @@ type Event struct {
 	Sample               Sample  // for Sampled
 	Mapping              Mapping // for Mapped
 	ParentPID, ParentTID int     // for Forked
-	Name                 string  // for Execed and Renamed
+	Name                 string  // for Execed and Renamed, and the text of Noted
+	// KeepsCode is set for an Execed that may be a mere change of name.
+	KeepsCode bool
 }
 
 // A Sample is a thread's state, before it is walked.
@@ -54,9 +57,20 @@ type Sample struct {
 	// Kernel holds the pcs of the kernel's frames, innermost first.
 	Kernel []uint64
 	User   UserState
-	PC     uint64
-	Regs   unwind.Registers
-	Stack  unwind.Window
+
+	PC            uint64
+	Regs          unwind.Registers
+	ThreadPointer uint64
+	// ModeUnknown is set if PC lacks its Thumb bit.
+	ModeUnknown bool
+	Windows     unwind.Windows
+	// Gaps is set if pages that could not be read stand in Windows as zeros.
+	Gaps bool
+	// Live, if set, is used in place of Windows. The thread is then still stopped.
+	Live unwind.Memory
+
+	// Chain holds the pcs of a Chained sample, innermost first.
+	Chain []uint64
 }
 
 // A UserState says whether a Sample has the state of user code.
@@ -67,6 +81,9 @@ const (
 	NoUser      UserState = iota // the thread has none
 	NativeUser                   // it is of the source's architecture
 	ForeignUser                  // it is of another, as in a 32-bit process
+	Chained                      // the recorder has followed frame pointers
+	OnlyPC                       // no stack was recorded
+	Unchanged                    // it is as in the thread's last sample
 )
 
 // A Mapping is executable memory.
@@ -83,11 +100,24 @@ type Mapping struct {
 // Clone returns a copy of e that shares no memory with the source.
 func (e *Event) Clone() *Event {
 	clone := *e
-	if e.Kind == Sampled {
-		clone.Sample.Kernel = slices.Clone(e.Sample.Kernel)
-		clone.Sample.Stack.Bytes = slices.Clone(e.Sample.Stack.Bytes)
-	} else {
-		clone.Sample = Sample{}
+	s := &clone.Sample
+	if e.Kind != Sampled {
+		*s = Sample{}
+	}
+	s.Kernel, s.Chain, s.Windows = slices.Clone(s.Kernel), slices.Clone(s.Chain), slices.Clone(s.Windows)
+	for i := range s.Windows {
+		s.Windows[i].Bytes = slices.Clone(s.Windows[i].Bytes)
 	}
 	return &clone
+}
+
+// Size returns about how much memory a Clone takes.
+func (e *Event) Size() int {
+	size := 512
+	if e.Kind == Sampled {
+		for _, w := range e.Sample.Windows {
+			size += len(w.Bytes)
+		}
+	}
+	return size
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/unspool/unspool/internal/isa"
 	"github.com/unspool/unspool/internal/rules/flow"
 	"github.com/unspool/unspool/internal/space"
+	"github.com/unspool/unspool/internal/vm"
+	"github.com/unspool/unspool/internal/vm/known"
 	"github.com/unspool/unspool/unwind"
 )
 
@@ -25,9 +27,6 @@ type Module struct {
 	image *image.Image
 	err   error
 }
-
-// AnonymousPath names memory that no file backs.
-const AnonymousPath = "[anon]"
 
 // Loaded returns the Module of an Image that is already open.
 func Loaded(im *image.Image) *Module {
@@ -63,15 +62,19 @@ type site struct {
 type Code struct {
 	// Refresh, if set, is called when a pc is in no mapping, and may add some.
 	Refresh func()
+	// FindRuntimes asks for the Runtimes of the modules that walks pass through.
+	FindRuntimes bool
+	Runtimes     vm.Runtimes
 
-	arch    *arch.Arch
-	space   *space.Space[*Module]
-	bare    *flow.Analyzer
-	text    memoryText
-	siteIDs map[Place]unwind.Site
-	sites   []site
-	used    []*Module
-	isUsed  map[*Module]bool
+	arch     *arch.Arch
+	space    *space.Space[*Module]
+	bare     *flow.Analyzer
+	text     memoryText
+	siteIDs  map[Place]unwind.Site
+	sites    []site
+	used     []*Module
+	isUsed   map[*Module]bool
+	problems []error
 }
 
 // NewCode returns a Code with nothing mapped. Code without a file is read from memory.
@@ -125,6 +128,7 @@ func (c *Code) Locate(pc unwind.PC) Place {
 	}
 	if !c.isUsed[m.Code] {
 		c.isUsed[m.Code], c.used = true, append(c.used, m.Code)
+		c.attach(m)
 	}
 	within := pc.Lookup() - m.Start + m.Offset
 	if im := m.Code.Image(); im != nil {
@@ -140,6 +144,44 @@ func (c *Code) Locate(pc unwind.PC) Place {
 	return Place{m.Code, pc}
 }
 
+func (c *Code) attach(m *space.Mapping[*Module]) {
+	im := m.Code.Image()
+	plugin := known.Plugin(im)
+	if plugin == nil || !c.FindRuntimes {
+		return
+	}
+	layout, err := plugin.Learn(im)
+	if err != nil {
+		c.problems = append(c.problems, err)
+	} else if bias, ok := im.Bias(m.Start, m.End, image.Offset(m.Offset)); ok {
+		c.Runtimes = append(c.Runtimes, layout.Attach(bias))
+	}
+}
+
+// HasRuntime reports whether any module holds a runtime that a plug-in knows.
+func (c *Code) HasRuntime() bool {
+	for m := range c.space.All() {
+		if known.Plugin(m.Code.Image()) != nil {
+			c.Locate(unwind.PC{Addr: m.End - 1})
+			return true
+		}
+	}
+	return false
+}
+
+// Resume implements unwind.Resumer.
+func (c *Code) Resume(t *unwind.Transition) unwind.Stop {
+	if t.Rule.Switches {
+		return c.Runtimes.Resume(t)
+	}
+	if place := c.Locate(t.Frame.PC); place.Module.Image() != nil {
+		if t.Rule = place.Module.Image().RuleFromSP(place.PC); t.Rule != nil {
+			return unwind.Unstopped
+		}
+	}
+	return unwind.LostRegister
+}
+
 // Place returns what a Site stands for.
 func (c *Code) Place(id unwind.Site) Place { return c.sites[id].Place }
 
@@ -152,8 +194,8 @@ func (c *Code) Lookup(pc unwind.PC) (unwind.Site, *unwind.Rule) {
 	if place.Module == nil {
 		return 0, nil
 	}
-	id, known := c.siteIDs[place]
-	if !known {
+	id, seen := c.siteIDs[place]
+	if !seen {
 		id = unwind.Site(len(c.sites))
 		c.siteIDs[place], c.sites = id, append(c.sites, site{place, c.rule(place, pc)})
 	}
@@ -214,7 +256,7 @@ func (c *Code) Problems() (problems []error) {
 			problems = append(problems, m.err)
 		}
 	}
-	return problems
+	return append(problems, c.problems...)
 }
 
 // Holds reports whether anything is mapped at addr.

@@ -3,24 +3,25 @@ package stopped
 import (
 	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/live"
+	"github.com/unspool/unspool/internal/source"
 )
 
 // A Live maps the code of a process on this machine.
 type Live struct {
-	pid      int
-	code     *Code
-	binaries *live.Binaries
-	modules  map[string]*Module
+	pid     int
+	code    *Code
+	host    *live.Host
+	modules map[string]*Module
 }
 
 // NewLive returns a Live that fills code. It maps nothing yet.
 func NewLive(pid int, code *Code, debugDirs []string) (*Live, error) {
-	binaries, err := live.NewBinaries(&image.Loader{DebugDirs: debugDirs})
-	return &Live{pid, code, binaries, map[string]*Module{}}, err
+	host, err := live.NewHost(&image.Loader{DebugDirs: debugDirs})
+	return &Live{pid, code, host, map[string]*Module{}}, err
 }
 
-// Close closes the binaries.
-func (l *Live) Close() { l.binaries.Close() }
+// Close closes the host.
+func (l *Live) Close() { l.host.Close() }
 
 // Update maps what the process has now.
 func (l *Live) Update() error {
@@ -29,7 +30,7 @@ func (l *Live) Update() error {
 		if !r.Executable {
 			continue
 		}
-		binary := l.binaries.Open(l.pid, &r.Mapping)
+		binary := l.host.Open(l.pid, &r.Mapping)
 		key := binary.Path + "\x00" + binary.BuildID
 		if l.modules[key] == nil {
 			l.modules[key] = l.module(binary, r.Start)
@@ -39,12 +40,12 @@ func (l *Live) Update() error {
 	return err
 }
 
-func (l *Live) module(binary *live.Binary, addr uint64) *Module {
+func (l *Live) module(binary *source.Binary, addr uint64) *Module {
 	m := &Module{Path: binary.Path}
 	if !binary.Anonymous {
 		m.Open = func() (*image.Image, error) {
 			if binary.Image == nil {
-				if binary.Image, _ = l.binaries.CopyFromMemory(binary, l.pid, addr); binary.Image == nil {
+				if binary.Image, _ = l.host.CopyFromMemory(binary, l.pid, addr); binary.Image == nil {
 					return nil, binary.Err
 				}
 			}

@@ -8,8 +8,8 @@ import (
 
 const skipped arch.Reg = 255
 
-// amd64Order is that of the kernel's struct user_regs_struct.
-var amd64Order = []arch.Reg{
+// AMD64Order is that of the kernel's struct user_regs_struct.
+var AMD64Order = []arch.Reg{
 	arch.R15, arch.R14, arch.R13, arch.R12, arch.RBP, arch.RBX, arch.R11, arch.R10, arch.R9, arch.R8,
 	arch.RAX, arch.RCX, arch.RDX, arch.RSI, arch.RDI, skipped, arch.RIP, skipped, skipped, arch.RSP,
 }
@@ -26,13 +26,15 @@ func Registers(a *arch.Arch, data []byte, s *unwind.Snapshot) bool {
 	}
 	switch a.Family {
 	case arch.FamilyAMD64:
-		for _, reg := range amd64Order {
+		for _, reg := range AMD64Order {
 			if value := r.U64(); reg == arch.RIP {
 				s.PC = value
 			} else if reg != skipped {
 				s.Regs.Set(reg, value)
 			}
 		}
+		r.Skip(8) // ss
+		s.ThreadPointer = r.U64()
 	case arch.FamilyARM64:
 		inOrder(32)
 		s.PC = r.U64()

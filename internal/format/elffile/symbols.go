@@ -71,6 +71,9 @@ func (t *symbolTable) entry(index uint64) symbolEntry {
 
 func (t *symbolTable) name(e symbolEntry) string { return wire.StringAt(t.names, uint64(e.name)) }
 
+// Thumb reports whether the symbol of an arm function marks it as Thumb code.
+func (s Symbol) Thumb() bool { return s.owner.table.entry(s.index).value&1 != 0 }
+
 // Symbols finds the code symbols of one table by address.
 type Symbols struct {
 	table  symbolTable

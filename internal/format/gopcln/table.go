@@ -4,9 +4,9 @@
 package gopcln
 
 import (
-	"bytes"
 	"debug/elf"
 	"errors"
+	"iter"
 	"sort"
 
 	"github.com/unspool/unspool/internal/format/elffile"
@@ -89,7 +89,7 @@ func parse(f *elffile.File, data []byte, addr uint64) *Table {
 	}
 	t.funcCount = int(count)
 
-	module := findModule(f, addr, addr+namesOffset)
+	module := findModule(NewData(f), addr, addr+namesOffset)
 	if module == nil {
 		return nil
 	}
@@ -111,63 +111,17 @@ const (
 )
 
 // findModule returns the words of the moduledata that points to the table.
-func findModule(f *elffile.File, tableAddr, namesAddr uint64) []uint64 {
-	word := uint64(f.WordSize())
-	// Some linkers leave relocated words zero in the file.
-	relocated := map[uint64]uint64{}
-	for rel := range f.Relocations(true) {
-		if rel.Symbol() == "" && rel.Addend != 0 {
-			relocated[rel.Addr] = rel.Addend
-		}
-	}
-	wordAt := func(addr uint64) uint64 {
-		if value, ok := relocated[addr]; ok {
-			return value
-		}
-		r := f.Reader(f.At(addr))
-		return r.Uint(int(word))
-	}
-
-	candidates := pointersTo(f, tableAddr)
-	for addr, value := range relocated {
-		if value == tableAddr {
-			candidates = append(candidates, addr)
-		}
-	}
-	for _, addr := range candidates {
-		if wordAt(addr+word) == namesAddr {
+func findModule(d *Data, tableAddr, namesAddr uint64) []uint64 {
+	for addr := range d.PointersTo(tableAddr, elf.PF_W) {
+		if d.Word(addr+d.WordSize) == namesAddr {
 			words := make([]uint64, moduleWords)
 			for i := range words {
-				words[i] = wordAt(addr + uint64(i)*word)
+				words[i] = d.Word(addr + uint64(i)*d.WordSize)
 			}
 			return words
 		}
 	}
 	return nil
-}
-
-// pointersTo returns the addresses at which writable data holds target.
-func pointersTo(f *elffile.File, target uint64) (addrs []uint64) {
-	needle := make([]byte, 8)
-	if f.ByteOrder.PutUint64(needle, target); f.WordSize() == 4 {
-		needle = needle[:4]
-		f.ByteOrder.PutUint32(needle, uint32(target))
-	}
-	for _, p := range f.Progs {
-		if p.Type != elf.PT_LOAD || p.Flags&elf.PF_W == 0 {
-			continue
-		}
-		data := f.Range(p.Off, p.Filesz)
-		for at := 0; ; at += len(needle) {
-			found := bytes.Index(data[at:], needle)
-			if found < 0 {
-				break
-			}
-			at += found
-			addrs = append(addrs, p.Vaddr+uint64(at))
-		}
-	}
-	return addrs
 }
 
 func (t *Table) u32(data []byte, at uint64) uint32 {
@@ -188,10 +142,21 @@ func (t *Table) Find(addr uint64) (Func, bool) {
 	return t.function(next - 1)
 }
 
+// All yields every function, in order of address.
+func (t *Table) All() iter.Seq[Func] {
+	return func(yield func(Func) bool) {
+		for i := 0; t != nil && i < t.funcCount; i++ {
+			if f, ok := t.function(i); ok && !yield(f) {
+				return
+			}
+		}
+	}
+}
+
 // Lookup returns the entry of the function with a name. It searches them all.
 func (t *Table) Lookup(name string) (uint64, bool) {
-	for i := 0; t != nil && i < t.funcCount; i++ {
-		if f, ok := t.function(i); ok && f.Name == name {
+	for f := range t.All() {
+		if f.Name == name {
 			return f.Entry, true
 		}
 	}

@@ -100,13 +100,25 @@ func (t *Table) Find(addr uint64) (Function, bool) {
 	return f, true
 }
 
+// largestKernel bounds the kernel proper. Modules are further away than that.
+const largestKernel = 256 << 20
+
+// Start returns the address of the first function of the kernel proper, or zero.
+func (t *Table) Start() uint64 {
+	for i := t.after(t.textEnd - min(t.textEnd, largestKernel)); i < t.len(); i++ {
+		if _, ok := t.Find(t.addr(i)); ok {
+			return t.addr(i)
+		}
+	}
+	return 0
+}
+
 // Permanent returns, for Load, the functions that cannot change before the next
 // boot. It returns nil if it cannot tell which those are.
 func (t *Table) Permanent() []byte {
 	if t.textEnd == 0 {
 		return nil
 	}
-	const largestKernel = 256 << 20 // and modules are further away than that
 	entries := t.entries[t.after(t.textEnd-largestKernel)*entrySize : t.after(t.textEnd)*entrySize]
 	data := slices.Concat(binary.LittleEndian.AppendUint32(nil, uint32(len(entries))), entries, t.names)
 	return binary.LittleEndian.AppendUint32(data, crc32.ChecksumIEEE(data))

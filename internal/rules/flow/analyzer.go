@@ -154,6 +154,23 @@ func (z *Analyzer) Rule(pc unwind.PC) unwind.Rule {
 	return FramePointer(z.arch, pc.Thumb)
 }
 
+// FromSP returns the rule at pc of a function that is entered at its start, if
+// the size of its frame is fixed there. It needs no register but sp.
+func (z *Analyzer) FromSP(pc unwind.PC, function Function) (unwind.Rule, bool) {
+	z.mu.Lock()
+	defer z.mu.Unlock()
+	e := z.analyzeFrom(function.Start|pc.Value()&z.arch.ThumbBit, function)
+	m := e.stateAt(pc)
+	if m == nil && pc.Returning { // a jump table leads there
+		m = e.bodyState()
+	}
+	if m == nil || e.broken {
+		return unwind.Rule{}, false
+	}
+	rule, ok := e.ruleOf(m)
+	return rule, ok && rule.CFA.Base == z.arch.SP
+}
+
 // Epilogue returns the rule at pc if a return is only a few instructions away.
 func (z *Analyzer) Epilogue(pc unwind.PC) (unwind.Rule, bool) {
 	const longest = 24

@@ -22,11 +22,11 @@ func Rule(a *arch.Arch, table *gopcln.Table, addr uint64) unwind.Rule {
 	// Go's tracebacks end at sigtramp, but a signal frame is behind it.
 	case f.Outermost && f.Name != "runtime.sigtramp":
 		return unwind.Rule{End: unwind.Root}
-	case f.WritesSP && addr != f.Entry, stacksOn[f.Name]:
-		return unwind.Rule{End: unwind.StackSwitch}
 	}
 
 	rule := unwind.Rule{Method: unwind.ByGoTable, Interrupts: injected[f.Name], CFA: unwind.Loc{Kind: unwind.IsReg, Base: a.SP, Offset: size}}
+	// The runtime forges cgocallback's frame, so what lies behind it is not its caller.
+	rule.Switches = (f.WritesSP && f.Name != "runtime.morestack_noctxt" || f.Name == "runtime.cgocallback") && addr != f.Entry
 	// Go's convention preserves no register but the frame pointer.
 	for reg := range a.CalleeSaved.All() {
 		rule.SetReg(reg, unwind.Loc{Kind: unwind.Undefined})
@@ -45,6 +45,10 @@ func Rule(a *arch.Arch, table *gopcln.Table, addr uint64) unwind.Rule {
 	default: // the return address is at the bottom of the frame
 		rule.PC = unwind.Loc{Kind: unwind.AtReg, Base: a.SP}
 	}
+	// A function calls this before it has a frame, with its own return address in r3.
+	if strings.HasPrefix(f.Name, "runtime.morestack") && f.Name != "runtime.morestackc" {
+		rule.SetReg(a.Link, unwind.Loc{Kind: unwind.IsReg, Base: 3})
+	}
 	if rule.Interrupts {
 		// To forge the call, the handler pushed the link register.
 		rule.SetReg(a.Link, unwind.Loc{Kind: unwind.AtReg, Base: a.SP, Offset: size})
@@ -58,7 +62,3 @@ func Rule(a *arch.Arch, table *gopcln.Table, addr uint64) unwind.Rule {
 // injected are the functions that a signal handler makes the interrupted
 // instruction appear to call.
 var injected = map[string]bool{"runtime.asyncPreempt": true, "runtime.sigpanic": true, "runtime.sigpanic0": true, "runtime.debugCallV2": true}
-
-// stacksOn are the functions whose frames the runtime forges, so that what lies
-// behind them is not their caller.
-var stacksOn = map[string]bool{"runtime.cgocallback": true}

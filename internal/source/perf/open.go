@@ -1,78 +1,82 @@
 //go:build linux
 
-// Package perf samples a command and all its descendants with
-// perf_event_open(2), copying each sample's registers and the top of its stack.
+// Package perf samples with perf_event_open(2). The kernel copies each sample's
+// registers and the top of its stack, unless a bpf.Copier copies its memory.
 package perf
 
 import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"runtime"
-	"strconv"
-	"strings"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/internal/format/perfevent"
+	"github.com/unspool/unspool/internal/live"
+	"github.com/unspool/unspool/internal/source/bpf"
 )
 
 // stackCopySize is the most that the kernel allows: a record's size has 16 bits.
 const stackCopySize = 65528
 
-// A Sampler owns two events on each CPU. One takes samples, and wakes the reader
-// when its ring starts to fill. The other reports mappings and tasks, and wakes
-// it at once, so that a file can be opened before it is deleted or replaced.
-//
-// The events are opened, disabled, on a thread of this process. A command that
-// the thread starts inherits them, and its exec enables them.
+// Options say what a Sampler samples.
+type Options struct {
+	// Event is "" for cycles where there is a counter, and else cpu-clock.
+	Event string
+	Rate  int
+	Scope live.Scope
+	// Starter is a thread of this process. If the Scope is a command, that must
+	// be started there. It then inherits the events, and its exec enables them.
+	Starter int
+	// Copier is optional.
+	Copier *bpf.Copier
+}
+
+// A Sampler owns two rings on each CPU. One takes samples, and wakes the reader
+// when it starts to fill. The other reports mappings and tasks, and wakes it at
+// once, so that a file can be opened before it is deleted or replaced.
 type Sampler struct {
 	Event Event
-	Arch  *arch.Arch
 	// Kernel is set if the kernel's time and frames are sampled too.
 	Kernel bool
 
-	onThread chan func()
-	tid      int
-	rings    []*ring
-	watch    *os.File
-	stopped  atomic.Bool
+	options Options
+	rings   []*ring
+	watch   *os.File
+	stopped atomic.Bool
+	attachments
+
+	reading  sync.Mutex
+	merger   merger
+	lookSoon bool
 }
 
-// Open prepares to sample an event at a rate. An empty name picks cycles where
-// there is a counter, and else cpu-clock.
-func Open(eventName string, rate int) (*Sampler, error) {
-	if runtime.GOARCH != "amd64" {
-		return nil, fmt.Errorf("recording needs x86-64, and this machine is %s", runtime.GOARCH)
-	}
-	cpus, err := onlineCPUs()
+// ErrDenied is wrapped by the error of an Open that perf events are forbidden for.
+var ErrDenied = errors.New("perf_event_open is denied")
+
+// Open prepares to sample.
+func Open(o Options) (*Sampler, error) {
+	cpus, err := live.CPUs()
 	if err != nil {
 		return nil, err
 	}
-	s := &Sampler{Arch: perfevent.AMD64.Arch, onThread: make(chan func())}
-	go func() {
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		for call := range s.onThread {
-			call()
-		}
-	}()
-	s.call(func() { s.tid = unix.Gettid() })
-
-	if eventName != "" {
-		err = s.openEvents(eventName, rate, cpus)
-	} else if s.openEvents("cycles", rate, cpus) != nil {
-		err = s.openEvents("cpu-clock", rate, cpus)
+	s := &Sampler{options: o}
+	if o.Event != "" {
+		err = s.openEvents(o.Event, o.Rate, cpus)
+	} else if s.openEvents("cycles", o.Rate, cpus) != nil {
+		err = s.openEvents("cpu-clock", o.Rate, cpus)
 	}
 	if err == nil {
 		err = s.mapRings(len(cpus))
 	}
 	if err == nil {
 		s.watch, err = s.watchRings()
+	}
+	if err == nil {
+		err = s.attachScope()
 	}
 	if err != nil {
 		s.Close()
@@ -81,30 +85,15 @@ func Open(eventName string, rate int) (*Sampler, error) {
 	return s, nil
 }
 
-func (s *Sampler) call(f func()) {
-	done := make(chan struct{})
-	s.onThread <- func() { f(); close(done) }
-	<-done
-}
-
-// Start starts a command, and samples it from its first instruction.
-func (s *Sampler) Start(cmd *exec.Cmd) (err error) {
-	favourReader(s.tid)
-	s.call(func() { err = cmd.Start() })
-	return err
-}
-
-// Close ends all sampling. The command runs on.
+// Close ends all sampling. The targets run on.
 func (s *Sampler) Close() {
 	s.closeRings()
 	_ = s.watch.Close()
-	close(s.onThread)
 }
 
 func (s *Sampler) closeRings() {
 	for _, r := range s.rings {
-		r.unmap()
-		_ = unix.Close(r.fd)
+		r.close()
 	}
 	s.rings = nil
 }
@@ -131,8 +120,11 @@ func (s *Sampler) openEvents(name string, rate int, cpus []int) (err error) {
 	}
 	samples := newAttr(s.Event.kind, s.Event.config, unix.PerfBitFreq|unix.PerfBitExcludeCallchainUser)
 	samples.Sample = uint64(rate)
-	samples.Sample_type |= perfevent.SamplePeriod | perfevent.SampleCallchain | perfevent.SampleRegsUser | perfevent.SampleStackUser
-	samples.Sample_regs_user, samples.Sample_stack_user = perfevent.AMD64.Mask(), stackCopySize
+	samples.Sample_type |= perfevent.SamplePeriod | perfevent.SampleCallchain | perfevent.SampleRegsUser | perfevent.SampleID
+	registers := perfevent.RegistersOf(live.Native)
+	if samples.Sample_regs_user = registers.Mask(); s.options.Copier == nil {
+		samples.Sample_type, samples.Sample_stack_user = samples.Sample_type|perfevent.SampleStackUser, stackCopySize
+	}
 	samples.Read_format = unix.PERF_FORMAT_LOST
 
 	tasks := newAttr(unix.PERF_TYPE_SOFTWARE, unix.PERF_COUNT_SW_DUMMY, unix.PerfBitExcludeKernel|
@@ -144,10 +136,11 @@ func (s *Sampler) openEvents(name string, rate int, cpus []int) (err error) {
 		if err := s.settle(attr, cpus[0]); err != nil {
 			return s.explain(err, rate)
 		}
+		format := perfevent.Format{SampleType: attr.Sample_type, Registers: attr.Sample_regs_user, SampleIDAll: true, NoUserChain: true, BigEndian: live.Native.BigEndian}
 		for _, cpu := range cpus {
 			s.rings = append(s.rings, &ring{
 				attr: *attr, cpu: cpu, fd: -1, holdsSamples: attr == &samples,
-				decoder: perfevent.NewDecoder(attr.Sample_type, attr.Sample_regs_user, perfevent.AMD64),
+				decoder: perfevent.NewDecoder(format, registers),
 			})
 		}
 	}
@@ -157,14 +150,21 @@ func (s *Sampler) openEvents(name string, rate int, cpus []int) (err error) {
 	return nil
 }
 
-func (s *Sampler) open(attr *unix.PerfEventAttr, cpu int) (int, error) {
-	return unix.PerfEventOpen(attr, s.tid, cpu, -1, unix.PERF_FLAG_FD_CLOEXEC)
+func (s *Sampler) open(attr *unix.PerfEventAttr, tid, cpu, flags int) (int, error) {
+	fd, err := unix.PerfEventOpen(attr, tid, cpu, -1, flags|unix.PERF_FLAG_FD_CLOEXEC)
+	if copier := s.options.Copier; err == nil && copier != nil && attr.Sample_regs_user != 0 {
+		if err = copier.Attach(fd); err != nil {
+			_ = unix.Close(fd)
+			return -1, err
+		}
+	}
+	return fd, err
 }
 
 // settle takes out of attr what this user or this kernel cannot have.
 func (s *Sampler) settle(attr *unix.PerfEventAttr, cpu int) error {
 	for {
-		fd, err := s.open(attr, cpu)
+		fd, err := s.open(attr, s.options.Starter, cpu, 0)
 		switch {
 		case err == nil:
 			return unix.Close(fd)
@@ -184,40 +184,14 @@ func (s *Sampler) settle(attr *unix.PerfEventAttr, cpu int) error {
 func (s *Sampler) explain(err error, rate int) error {
 	switch {
 	case errors.Is(err, os.ErrPermission) || errors.Is(err, unix.ENOSYS):
-		if level := setting("perf_event_paranoid"); level > 2 && os.Geteuid() != 0 {
-			return fmt.Errorf("perf_event_open is denied, as kernel.perf_event_paranoid is %d; run as root, or run: sudo sysctl kernel.perf_event_paranoid=2", level)
+		if level := live.Setting("perf_event_paranoid"); level > 2 && os.Geteuid() != 0 {
+			return fmt.Errorf("%w, as kernel.perf_event_paranoid is %d; run as root, or run: sudo sysctl kernel.perf_event_paranoid=2", ErrDenied, level)
 		}
-		return fmt.Errorf("perf_event_open is denied (%w), probably by a seccomp filter or a security module; in a container, allow that system call or add CAP_PERFMON", err)
-	case errors.Is(err, unix.EINVAL) && rate > setting("perf_event_max_sample_rate"):
-		return fmt.Errorf("%d Hz is above kernel.perf_event_max_sample_rate, which is %d; lower -F", rate, setting("perf_event_max_sample_rate"))
+		return fmt.Errorf("%w (%w), probably by a seccomp filter or a security module; in a container, allow that system call or add CAP_PERFMON", ErrDenied, err)
+	case errors.Is(err, unix.EINVAL) && rate > live.Setting("perf_event_max_sample_rate"):
+		return fmt.Errorf("%d Hz is above kernel.perf_event_max_sample_rate, which is %d; lower -F", rate, live.Setting("perf_event_max_sample_rate"))
 	case errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.ENODEV):
 		return fmt.Errorf("this machine cannot sample %s; virtual machines often have no hardware counters, but cpu-clock and page-faults need none", s.Event.Name)
 	}
 	return fmt.Errorf("perf_event_open for %s: %w", s.Event.Name, err)
-}
-
-// setting returns a kernel.* sysctl for an error message, or zero.
-func setting(name string) int {
-	text, _ := os.ReadFile("/proc/sys/kernel/" + name)
-	value, _ := strconv.Atoi(strings.TrimSpace(string(text)))
-	return value
-}
-
-func onlineCPUs() ([]int, error) {
-	const path = "/sys/devices/system/cpu/online"
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	var cpus []int
-	for part := range strings.SplitSeq(strings.TrimSpace(string(text)), ",") {
-		var first, last int
-		if n, _ := fmt.Sscanf(part, "%d-%d", &first, &last); n == 0 {
-			return nil, fmt.Errorf("%s holds %q, which is not a list of CPUs", path, text)
-		}
-		for cpu := first; cpu <= max(first, last); cpu++ {
-			cpus = append(cpus, cpu)
-		}
-	}
-	return cpus, nil
 }

@@ -16,10 +16,12 @@ import (
 	"github.com/unspool/unspool/internal/format/perfevent"
 )
 
-// A ring is one event on one CPU, and the buffer that the kernel fills.
+// A ring is the buffer that the events of one kind fill on one CPU. It belongs to
+// the event of the Starter.
 type ring struct {
 	attr         unix.PerfEventAttr
 	cpu, fd      int
+	attached     []int // the other events
 	holdsSamples bool
 	decoder      *perfevent.Decoder
 
@@ -39,9 +41,10 @@ const (
 	largestRing  = 4 << 20
 	smallestRing = 128 << 10
 	// Rings count as the recorder's memory, so on many CPUs they get smaller.
-	allRings       = 32 << 20
-	smallestWanted = 512 << 10
-	largestTaskLog = 256 << 10
+	allRings             = 32 << 20
+	smallestWanted       = 512 << 10
+	largestTaskLog       = 256 << 10
+	largestWithoutStacks = 512 << 10
 )
 
 // mapRings opens every event with the largest rings that the locked-memory
@@ -63,16 +66,17 @@ func (s *Sampler) mapRings(cpus int) error {
 			return err
 		}
 		for _, r := range s.rings {
-			r.unmap()
-			_ = unix.Close(r.fd)
-			r.fd = -1
+			r.close()
 		}
 	}
 	return errors.New("there is not enough lockable memory for the sample buffers; raise ulimit -l, or end this user's other recordings")
 }
 
 func (s *Sampler) mapRing(r *ring, size int) (err error) {
-	if r.holdsSamples {
+	if r.holdsSamples && s.options.Copier != nil {
+		size = min(size, largestWithoutStacks)
+		r.attr.Wakeup = uint32(size / 8)
+	} else if r.holdsSamples {
 		// Waking costs as much as walking 20 samples, so let them gather. The
 		// rest of the ring must last while the reader waits for a CPU.
 		const sampleSize, patience = 64 << 10, 30 * time.Millisecond
@@ -81,7 +85,7 @@ func (s *Sampler) mapRing(r *ring, size int) (err error) {
 	} else {
 		size = min(size/4, largestTaskLog)
 	}
-	if r.fd, err = s.open(&r.attr, r.cpu); err != nil {
+	if r.fd, err = s.open(&r.attr, s.options.Starter, r.cpu, 0); err != nil {
 		return fmt.Errorf("perf_event_open on CPU %d: %w", r.cpu, err)
 	}
 	page := os.Getpagesize()
@@ -92,11 +96,16 @@ func (s *Sampler) mapRing(r *ring, size int) (err error) {
 	return nil
 }
 
-func (r *ring) unmap() {
+func (r *ring) events() []int { return append([]int{r.fd}, r.attached...) }
+
+func (r *ring) close() {
 	if r.memory != nil {
 		_ = unix.Munmap(r.memory)
-		r.memory = nil
 	}
+	for _, fd := range r.events() {
+		_ = unix.Close(fd)
+	}
+	r.memory, r.fd, r.attached = nil, -1, nil
 }
 
 func (r *ring) written() uint64 { return atomic.LoadUint64(&r.control.Data_head) }
@@ -128,8 +137,12 @@ func (r *ring) release() {
 // countLost asks the kernel, since the record that reports a loss is written
 // only when another sample follows it. Linux can answer from 6.0 on.
 func (r *ring) countLost() {
-	var counts [16]byte // the event's count, then its lost records
-	if n, _ := unix.Read(r.fd, counts[:]); n == len(counts) {
-		r.lost = max(r.lost, binary.NativeEndian.Uint64(counts[8:]))
+	var lost uint64
+	for _, fd := range r.events() {
+		var counts [16]byte // the event's count, then its lost records
+		if n, _ := unix.Read(fd, counts[:]); n == len(counts) {
+			lost += binary.NativeEndian.Uint64(counts[8:])
+		}
 	}
+	r.lost = max(r.lost, lost)
 }

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"os"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,8 +26,18 @@ func (s *Sampler) watchRings() (*os.File, error) {
 	for _, r := range s.rings {
 		err = cmp.Or(err, unix.EpollCtl(fd, unix.EPOLL_CTL_ADD, r.fd, &unix.EpollEvent{Events: unix.EPOLLIN}))
 	}
+	if copier := s.options.Copier; copier != nil {
+		err = cmp.Or(err, unix.EpollCtl(fd, unix.EPOLL_CTL_ADD, copier.Doorbell(), &unix.EpollEvent{Events: unix.EPOLLIN}))
+	}
 	return watch, os.NewSyscallError("epoll_ctl", err)
 }
+
+// firstLook is the wait after LookSoon. Each later one is half as long again.
+const firstLook = time.Millisecond
+
+// LookSoon has the rings read often for a while, as is done after each exec, so
+// that a process whose stacks are being cut is soon known. It is for the sink.
+func (s *Sampler) LookSoon() { s.lookSoon = true }
 
 // Run passes events to sink until Stop is called, and then the last ones.
 func (s *Sampler) Run(sink source.Sink) error {
@@ -36,31 +45,85 @@ func (s *Sampler) Run(sink source.Sink) error {
 	if err != nil {
 		return err
 	}
-	m := merger{rings: s.rings, sink: sink}
-	for {
-		_ = s.watch.SetReadDeadline(time.Now().Add(source.TickPeriod))
+	s.Exclusively(func() {
+		s.merger = merger{rings: s.rings, handle: s.handler(sink), idle: sink.Idle}
+		s.begin(sink)
+	})
+	for wait, tick := firstLook, time.Now().Add(source.TickPeriod); ; wait = min(wait*3/2, source.TickPeriod) {
+		_ = s.watch.SetReadDeadline(time.Now().Add(min(wait, time.Until(tick))))
 		if s.stopped.Load() {
 			break
 		}
 		err := watch.Read(func(uintptr) (done bool) {
-			m.drain()
-			return false
+			s.Exclusively(func() { done, s.lookSoon = s.lookSoon && wait > firstLook, false })
+			return done
 		})
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
+		if err == nil {
+			wait = firstLook * 2 / 3
+		} else if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
+		} else if !time.Now().Before(tick) {
+			tick = time.Now().Add(source.TickPeriod)
+			s.Exclusively(func() {
+				s.attachNewcomers()
+				sink.Tick(s.lost())
+			})
 		}
-		m.drain()
+	}
+	for _, r := range s.rings {
+		for _, fd := range r.events() {
+			_ = unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_DISABLE, 0)
+		}
+	}
+	s.Exclusively(func() {
+		for _, r := range s.rings {
+			r.countLost()
+		}
 		sink.Tick(s.lost())
-	}
-	for _, r := range s.rings {
-		_ = unix.IoctlSetInt(r.fd, unix.PERF_EVENT_IOC_DISABLE, 0)
-	}
-	m.drain()
-	for _, r := range s.rings {
-		r.countLost()
-	}
-	sink.Tick(s.lost())
+	})
 	return nil
+}
+
+// Exclusively passes all that has happened so far to the sink of Run, and then
+// calls f, which may use that sink. Any goroutine may call it.
+func (s *Sampler) Exclusively(f func()) {
+	s.reading.Lock()
+	defer s.reading.Unlock()
+	if s.options.Copier != nil {
+		s.options.Copier.Answer()
+	}
+	if s.merger.handle != nil {
+		s.merger.drain()
+	}
+	f()
+}
+
+func (s *Sampler) handler(sink source.Sink) func(*ring) {
+	var e source.Event
+	handleSample := func(e *source.Event) {
+		// A task of an outer pid namespace has no pid here, nor has one that has ended.
+		if e.PID > 0 {
+			sink.Handle(e)
+		}
+	}
+	return func(r *ring) {
+		switch {
+		case !r.decoder.Decode(r.record, &e):
+			lost := r.decoder.Lost(r.record)
+			if r.lost += lost; lost > 0 && !r.holdsSamples {
+				sink.Handle(&source.Event{Kind: source.Missed, Time: r.time})
+			}
+		case e.Kind != source.Sampled:
+			if s.follow(&e); e.PID > 0 {
+				sink.Handle(&e)
+			}
+		case s.isDouble(r, &e):
+		case s.options.Copier != nil:
+			s.options.Copier.Complete(r.cpu, &e, handleSample)
+		default:
+			handleSample(&e)
+		}
+	}
 }
 
 func (s *Sampler) lost() (samples uint64) {
@@ -69,6 +132,9 @@ func (s *Sampler) lost() (samples uint64) {
 			samples += r.lost
 		}
 	}
+	if s.options.Copier != nil {
+		samples += s.options.Copier.Lost()
+	}
 	return samples
 }
 
@@ -76,59 +142,4 @@ func (s *Sampler) lost() (samples uint64) {
 func (s *Sampler) Stop() {
 	s.stopped.Store(true)
 	_ = s.watch.SetReadDeadline(time.Now())
-}
-
-// A merger reads all rings as one stream, in order of time.
-type merger struct {
-	rings  []*ring
-	sink   source.Sink
-	active []*ring
-	event  source.Event
-}
-
-// drain handles, in place, every record that the rings held when it was called.
-//
-// What a record depends on, such as the mapping that a sample is in, was written
-// before that record was. So a second look at the rings finds all that the
-// records of the first look depend on, and nothing has to wait for a later round.
-func (m *merger) drain() {
-	owing := 0 // rings that still hold a record from the first look
-	for _, r := range m.rings {
-		if r.due = r.written(); r.tail < r.due {
-			owing++
-		}
-	}
-	m.active = m.active[:0]
-	for _, r := range m.rings {
-		if r.head = r.written(); r.peek() {
-			m.active = append(m.active, r)
-		}
-	}
-	for owing > 0 {
-		first := 0
-		for i, r := range m.active {
-			if r.time < m.active[first].time {
-				first = i
-			}
-		}
-		r := m.active[first]
-		m.handle(r)
-		if r.release(); r.tail == r.due {
-			owing--
-		}
-		if !r.peek() {
-			m.active = slices.Delete(m.active, first, first+1)
-		}
-	}
-	m.sink.Idle()
-}
-
-func (m *merger) handle(r *ring) {
-	if r.decoder.Decode(r.record, &m.event) {
-		m.sink.Handle(&m.event)
-	} else if lost := r.decoder.Lost(r.record); lost > 0 {
-		if r.lost += lost; !r.holdsSamples {
-			m.sink.Handle(&source.Event{Kind: source.Missed, Time: r.time})
-		}
-	}
 }

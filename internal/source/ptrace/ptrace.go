@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package ptrace stops, reads and single-steps the threads of this machine.
+// Package ptrace stops, reads, samples and single-steps the threads of this machine.
 //
 // The kernel takes requests only from the thread that attached, so callers must
 // hold runtime.LockOSThread.
@@ -11,20 +11,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/internal/format/elfcore"
+	"github.com/unspool/unspool/internal/live"
 	"github.com/unspool/unspool/unwind"
 )
-
-// Native is the architecture of this machine, or nil.
-var Native = map[string]*arch.Arch{
-	"amd64": arch.AMD64, "arm64": arch.ARM64, "arm": arch.ARM, "mips64": arch.MIPS64, "mips64le": arch.MIPS64LE,
-}[runtime.GOARCH]
 
 func request(what, tid int, addr, data uintptr) error {
 	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(what), uintptr(tid), addr, data, 0, 0); errno != 0 {
@@ -41,6 +35,8 @@ func wait(tid int) (status unix.WaitStatus, err error) {
 	}
 }
 
+var errForeign = errors.New("is running code of another architecture")
+
 // Registers reads a stopped thread's registers into s.
 func Registers(tid int, s *unwind.Snapshot) error {
 	buffer := make([]byte, 512)
@@ -50,8 +46,8 @@ func Registers(tid int, s *unwind.Snapshot) error {
 	if errno != 0 {
 		return os.NewSyscallError("ptrace", errno)
 	}
-	if !elfcore.Registers(Native, buffer[:vector.Len], s) {
-		return fmt.Errorf("thread %d is not running %s code", tid, Native.Name)
+	if !elfcore.Registers(live.Native, buffer[:vector.Len], s) {
+		return fmt.Errorf("thread %d %w", tid, errForeign)
 	}
 	return nil
 }

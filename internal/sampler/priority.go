@@ -1,25 +1,25 @@
 //go:build linux
 
-package perf
+package sampler
 
 import (
 	"os"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/unspool/unspool/internal/live"
 )
 
 // favourReader asks the scheduler to run this process soon after it wakes, as a
 // ring holds only 60 ms of samples and the command may have hundreds of busy
 // threads. Any user may ask for short time slices, which Linux honours from 6.12
-// on. The thread that starts the command is left out, or that would inherit them.
-func favourReader(starter int) {
+// on. A command would inherit them, so it must have been started.
+func favourReader() {
 	const slice = 500 * time.Microsecond
-	threads, _ := os.ReadDir("/proc/self/task")
-	for _, thread := range threads {
-		tid, _ := strconv.Atoi(thread.Name())
-		if attr, err := unix.SchedGetAttr(tid, 0); err == nil && attr.Policy == unix.SCHED_NORMAL && tid != starter {
+	tids, _ := live.Threads(os.Getpid())
+	for _, tid := range tids {
+		if attr, err := unix.SchedGetAttr(tid, 0); err == nil && attr.Policy == unix.SCHED_NORMAL {
 			attr.Runtime = uint64(slice)
 			_ = unix.SchedSetAttr(tid, attr, 0)
 		}

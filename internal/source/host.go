@@ -1,0 +1,73 @@
+package source
+
+import (
+	"strings"
+	"time"
+
+	"github.com/unspool/unspool/image"
+	"github.com/unspool/unspool/internal/capture"
+)
+
+// A Host is the machine that events come from: this one, or one that a file was
+// recorded on. Unless it says otherwise, a method is not safe for concurrent use.
+type Host interface {
+	// Open returns what a process has just mapped.
+	Open(pid int, m *Mapping) *Binary
+	// Forked and Forget say that a process has started, and has ended.
+	Forked(pid, parent int)
+	Forget(pid int)
+	// Describe returns the events that lead to the present state of a process
+	// whose start was not seen. The first is Execed.
+	Describe(pid int) []Event
+
+	// Len returns how many binaries are open, and Sweep closes those that are not needed.
+	Len() int
+	Sweep(needed func(*Binary) bool)
+
+	// Read fills as much of p as it can from a process, and returns how much that was.
+	Read(pid int, addr uint64, p []byte) int
+	// CopyFromMemory rebuilds a binary whose file is gone, from a process that
+	// has it mapped at addr. It may run on any goroutine.
+	CopyFromMemory(binary *Binary, pid int, addr uint64) (*image.Image, error)
+	// KernelSymbol names an address of the kernel. It may run on any goroutine.
+	KernelSymbol(addr uint64) (image.Symbol, bool)
+}
+
+// A Binary is what a mapping holds. Every mapping of one file shares one.
+type Binary struct {
+	Path    string
+	BuildID string // in hex, if known
+	// Anonymous is set for memory that no file backs.
+	Anonymous bool
+	// Image is nil if there is no file, or if it could not be read; Err then
+	// says why.
+	Image *image.Image
+	Err   error
+	// Files is where the binary's debug files are.
+	Files image.Files
+}
+
+// The names of memory that has no file.
+const (
+	AnonymousPath = "[anon]"
+	VDSOPath      = "[vdso]"
+)
+
+// File returns the path of a mapping's file, or VDSOPath, or "" if it has neither.
+func (m *Mapping) File() string {
+	path := strings.TrimSuffix(m.Path, " (deleted)")
+	if path != VDSOPath && (!strings.HasPrefix(path, "/") || path == "//anon" || path == "/dev/zero" || strings.HasPrefix(path, "/anon_hugepage")) {
+		return ""
+	}
+	return path
+}
+
+// A Captor is a source that can be told what to capture.
+type Captor interface {
+	// Capture says that the samples of a process need more than the top of one
+	// stack, or with nil that they no longer do. A Sink calls it from its own
+	// methods, so it must not wait for the source.
+	Capture(pid int, recipe capture.Recipe)
+	// Now returns the time on the clock of the source's events.
+	Now() time.Duration
+}

@@ -1,0 +1,33 @@
+package perffile
+
+import (
+	"bytes"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/unspool/unspool/image"
+	"github.com/unspool/unspool/internal/live"
+	"github.com/unspool/unspool/internal/rootfs"
+)
+
+func runningVDSO(loader *image.Loader) *image.Image {
+	im, _ := live.VDSO(loader, rootfs.Host{})
+	return im
+}
+
+// isRunningKernel is for a file without build ids.
+func isRunningKernel(f *facts) bool {
+	var name unix.Utsname
+	return unix.Uname(&name) == nil && f.release == unix.ByteSliceToString(name.Release[:]) && f.hostname == unix.ByteSliceToString(name.Nodename[:])
+}
+
+// runningKernel returns nil unless that is the one which a file was recorded on.
+func runningKernel(buildID string, f *facts) kernelTable {
+	notes, _ := os.ReadFile("/sys/kernel/notes")
+	if buildID == "" && isRunningKernel(f) || buildID != "" && bytes.Contains(notes, []byte(strings.TrimRight(buildID, "\x00"))) {
+		return live.NewKernel()
+	}
+	return nil
+}

@@ -1,0 +1,181 @@
+//go:build linux
+
+package ptrace
+
+import (
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/unspool/unspool/internal/capture"
+	"github.com/unspool/unspool/internal/live"
+	"github.com/unspool/unspool/internal/source"
+	"github.com/unspool/unspool/internal/source/watch"
+	"github.com/unspool/unspool/unwind"
+)
+
+// A taker takes one sample at a time, on a thread of its own. Stopping a target
+// can take long, as that must first get a CPU.
+type taker struct {
+	*Sampler
+	start chan struct{}
+	// The Sampler's goroutine owns the rest, except from start until it is done.
+	order
+	result
+	runner capture.Runner
+}
+
+type order struct {
+	thread *thread
+	recipe capture.Recipe
+	view   view
+}
+
+type result struct {
+	// event is a sample if taken is set.
+	event  source.Event
+	taken  bool
+	asleep bool
+	// program tells one exec of a process from the next.
+	program string
+	// maps is set if the sample did not fit the order's view.
+	maps []byte
+	// stopped is how long the thread was kept.
+	stopped time.Duration
+	denied  bool
+}
+
+func (s *Sampler) newTaker() *taker {
+	t := &taker{Sampler: s, start: make(chan struct{}, 1)}
+	live.GoOnOwnThread(t.run)
+	return t
+}
+
+func (t *taker) run() {
+	for range t.start {
+		t.result = result{}
+		t.take()
+		t.done <- t
+	}
+}
+
+func (t *taker) take() {
+	switch state := t.thread.Look(); {
+	case state == watch.Running:
+		t.takeStopped()
+	case state == watch.Asleep && t.options.Wall:
+		t.takeAsleep()
+	}
+}
+
+func (t *taker) takeStopped() {
+	target, err := seize(t.thread.TID)
+	if err != nil {
+		t.denied = errors.Is(err, os.ErrPermission) && !live.StatusOf(t.thread.TID).Ended()
+		return
+	}
+	why := target.await()
+	if why == ended {
+		return
+	}
+	began := live.Now()
+	var finish func() bool
+	t.holding.RLock()
+	defer t.holding.RUnlock()
+	if why != otherwise {
+		c := hideInterruption(target.tid)
+		var s unwind.Snapshot
+		// Time in a call that was about to wait, or in any if the kernel's time does
+		// not count, is not where the thread's CPU time went.
+		if counts := t.options.Wall || !c.blocked && (!c.made || !t.options.UserOnly); counts && !c.newborn && target.tid == t.thread.TID {
+			if err := Registers(target.tid, &s); err == nil || errors.Is(err, errForeign) {
+				t.capture(&s, err == nil, began)
+			}
+		}
+		finish = target.unfinished(&c)
+	}
+	t.stopped = live.Now() - began
+	if finish == nil || finish() {
+		target.release()
+	}
+	if finish != nil && t.options.Wall {
+		t.event.Time = live.Now() // the sample stands for the rest of the call too
+	}
+}
+
+// takeAsleep uses the pc and sp that the kernel publishes while a thread sleeps.
+func (t *taker) takeAsleep() {
+	fields := strings.Fields(string(t.thread.Read(watch.Syscall, make([]byte, 256))))
+	if len(fields) < 3 {
+		return
+	}
+	// Only a stop gives the thread pointer, which then holds for good.
+	if number, err := strconv.ParseUint(fields[0], 10, 64); err == nil && t.thread.pointer == 0 && keepsItsDeadline(number) {
+		t.takeStopped()
+		return
+	}
+	s := unwind.Snapshot{ThreadPointer: t.thread.pointer}
+	sp, _ := strconv.ParseUint(fields[len(fields)-2], 0, 64)
+	s.PC, _ = strconv.ParseUint(fields[len(fields)-1], 0, 64)
+	s.Regs.Set(live.Native.SP, sp)
+	t.capture(&s, true, live.Now())
+	t.taken = t.taken && sp != 0 && t.thread.Unchanged()
+	t.asleep = true
+}
+
+func (t *taker) capture(s *unwind.Snapshot, native bool, now time.Duration) {
+	// Fields of the stat file.
+	const codeStart, codeEnd, stackStart, environmentEnd = 26, 27, 28, 51
+	thread := t.thread
+	stat := thread.StatFields()
+	if stat == nil {
+		return
+	}
+	t.taken, t.program = true, stat[codeStart]+" "+stat[codeEnd]+" "+stat[stackStart]+" "+stat[environmentEnd]
+	t.event = source.Event{Kind: source.Sampled, Time: now, PID: thread.Process.PID, TID: thread.TID}
+	sample := &t.event.Sample
+	sample.Weight, sample.User = uint64(thread.Pay(now)), source.ForeignUser
+	// A short process may be gone a moment after it is let go.
+	if r := live.RegionFrom(t.view.regions, s.PC); t.program != t.view.program || native && (r == nil || r.Start > s.PC) {
+		t.maps, _ = live.Maps(thread.TID)
+		t.view.regions = live.ParseRegions(t.maps)
+	}
+	if !native {
+		return
+	}
+	thread.pointer = s.ThreadPointer
+	sample.User, sample.PC, sample.Regs, sample.ThreadPointer = source.NativeUser, s.PC, s.Regs, s.ThreadPointer
+
+	sp := s.Regs.Values[live.Native.SP]
+	vars := [capture.Vars]uint64{capture.SP: sp, capture.ThreadPointer: s.ThreadPointer, capture.StackTop: s.ThreadPointer}
+	if thread.TID == thread.Process.PID {
+		vars[capture.StackTop], _ = strconv.ParseUint(stat[stackStart], 10, 64)
+	}
+	t.runner.Reset()
+	t.runner.Run(t.recipe, vars, &s.Regs, t)
+	if start, end := capture.FindSignalStack(sp, t.runner.Windows); end != 0 {
+		vars[capture.SignalStack], vars[capture.SignalStackEnd] = start, end
+		t.runner.Run(t.recipe, vars, &s.Regs, t)
+	}
+	sample.Windows = t.runner.Windows
+}
+
+// Read implements capture.Target.
+func (t *taker) Read(addr uint64, p []byte) int { return live.Read(t.thread.TID, addr, p) }
+
+// RegionEnd implements capture.Target. The first thread's stack may have grown
+// since the view was read.
+func (t *taker) RegionEnd(addr uint64) uint64 {
+	if r := live.RegionFrom(t.view.regions, addr); r != nil && (r.Start <= addr || r.Path == "[stack]") {
+		return r.End
+	}
+	return 0
+}
+
+// A view is what a process had mapped when that was last read. It never changes.
+type view struct {
+	program string
+	regions []live.Region
+}

@@ -1,0 +1,23 @@
+// Package known lists the runtime plug-ins.
+package known
+
+import (
+	"github.com/unspool/unspool/image"
+	"github.com/unspool/unspool/internal/vm"
+	"github.com/unspool/unspool/internal/vm/golang"
+)
+
+var plugins = []*vm.Plugin{&golang.Plugin}
+
+// Plugin returns the plug-in for the runtime in a binary, or nil.
+func Plugin(im *image.Image) *vm.Plugin {
+	if im == nil || im.Arch() == nil {
+		return nil
+	}
+	for _, p := range plugins {
+		if p.Recognise(im) {
+			return p
+		}
+	}
+	return nil
+}

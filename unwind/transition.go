@@ -1,0 +1,64 @@
+package unwind
+
+// A Resumer is a Code that can take a walk on where a Rule alone cannot.
+type Resumer interface {
+	// Resume is called for a frame whose Rule Switches, or needs a register that
+	// is not known. It returns Unstopped for the walk to go on as t then says.
+	Resume(t *Transition) Stop
+}
+
+// A Transition is a walk at a frame that a Resumer must lead out of.
+type Transition struct {
+	// Snapshot is what the walk started from.
+	Snapshot *Snapshot
+	// Frame is the frame to leave. The Resumer may correct its registers.
+	Frame *Frame
+	// Rule is applied to the Frame next. The Resumer may replace it, or call
+	// SetCaller in its place.
+	Rule *Rule
+	// Passed holds the pcs of the frames so far, innermost first.
+	Passed []PC
+	// Memo is the Resumer's own. It is zero at the start of each walk.
+	Memo [4]uint64
+
+	walk *preciseWalk
+}
+
+// Word reads the word at addr.
+func (t *Transition) Word(addr uint64) (uint64, Stop) {
+	return t.walk.memory.read(addr, t.walk.word)
+}
+
+// SetCaller makes the Frame its own caller, with no registers but regs.
+func (t *Transition) SetCaller(pc PC, regs *Registers) {
+	t.Frame.PC, t.Frame.Regs, t.Frame.Saved, t.Rule = pc, *regs, 0, nil
+}
+
+// resume is step, with the help of a Resumer. Without help, the walk ends with stop.
+func (p *preciseWalk) resume(code Code, rule *Rule, stop Stop) Stop {
+	resumer, ok := code.(Resumer)
+	if !ok {
+		return stop
+	}
+	t := &p.transition
+	t.Rule = rule
+	if stop := resumer.Resume(t); stop != Unstopped {
+		return stop
+	}
+	if p.usable = p.frame.Regs.Known; t.Rule != nil {
+		stop = p.step(t.Rule)
+	} else {
+		stop = Unstopped
+	}
+	if stop != Unstopped {
+		return stop
+	}
+	// The runtime's records may have been caught half written.
+	if p.frame.PC.Returning && !code.FollowsCall(p.frame.PC) {
+		return NoCall
+	}
+	if rule.Switches {
+		p.frame.Method = ByRuntime
+	}
+	return Unstopped
+}
