@@ -86,7 +86,13 @@ func (im *Image) findRule(pc unwind.PC, wait bool) unwind.Rule {
 		return unwind.Rule{}
 	}
 	goTable, ehFrame := im.goTable.get(), im.ehFrame.get()
-	if rule := gopcsp.Rule(im.arch, goTable, addr); rule.End != unwind.NoRule {
+	if rule := gopcsp.Rule(im.arch, goTable, addr); rule.Method == unwind.ByInstructions {
+		if !wait && !im.localSymbols.ready() {
+			return unwind.Rule{}
+		}
+		im.localSymbols.get()
+		return im.analyzer.Rule(pc)
+	} else if rule.End != unwind.NoRule {
 		// On MIPS, Go's frame sizes are a few instructions late in an epilogue.
 		if im.arch.Family == arch.FamilyMIPS64 && !pc.Returning && rule.End == unwind.Unstopped && !rule.Interrupts {
 			if exact, ok := im.analyzer.Epilogue(pc); ok {

@@ -18,6 +18,32 @@ install_packages() {
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+export UNSPOOL_FOREIGN_PACKAGES=${XDG_CACHE_HOME:-$HOME/.cache}/unspool-packages
+
+# unpack_foreign ARCHITECTURE PACKAGE... unpacks Debian's packages for any
+# architecture into a directory of that name, without touching the system. A kernel's
+# name stands for the package that it depends on.
+unpack_foreign() (
+  architecture=$1
+  shift
+  mkdir -p "$UNSPOOL_FOREIGN_PACKAGES/$architecture"/apt/{lists,archives}/partial
+  cd "$UNSPOOL_FOREIGN_PACKAGES/$architecture/apt"
+  options=(-qq -o APT::Architecture="$architecture" -o APT::Architectures="$architecture" -o APT::Sandbox::User="$(id -un)"
+    -o Dir::State::Lists="$PWD/lists" -o Dir::State::status=/dev/null -o Dir::Cache="$PWD")
+  for name in "$@"; do
+    [[ -e $name.done ]] && continue
+    [[ -v updated ]] || apt-get "${options[@]}" update
+    updated=1 package=$name
+    if [[ $name == linux-image-* ]]; then
+      package=$(apt-cache "${options[@]:1}" depends "$name" | awk '$1 == "Depends:" { print $2; exit }')
+    fi
+    apt-get "${options[@]}" download "$package"
+    dpkg-deb --fsys-tarfile ./*.deb | tar -x -C .. --exclude=./lib/modules --exclude=./usr/share
+    rm ./*.deb
+    touch "$name.done"
+  done >&2
+)
+
 # Compilers and linkers build the test programs. perf, libunwind, gdb, binutils
 # and LLVM are what the results are compared with.
 install_packages \

@@ -66,9 +66,9 @@ func (b *bench) accuracy() {
 // zlibFlags links Debian's zlib for a target, which scripts/bench has unpacked.
 // Debian has none for big-endian MIPS.
 func zlibFlags(target testprog.Target) string {
-	root := filepath.Join(os.Getenv("UNSPOOL_FOREIGN_PACKAGES"), "usr")
+	root := filepath.Join(os.Getenv("UNSPOOL_FOREIGN_PACKAGES"), target.Debian, "usr")
 	library := filepath.Join(root, "lib", target.Triple, "libz.a")
-	if target.Triple == "mips64-linux-gnuabi64" {
+	if target.Debian == "" {
 		return ""
 	}
 	return fmt.Sprintf(" -DHAVE_ZLIB -idirafter '%s/include' '%s'", root, library)

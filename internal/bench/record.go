@@ -21,7 +21,7 @@ func (b *bench) perfEvents() []*source.Event {
 	if b.perfRun == nil {
 		b.perfRun = new(b.recorder(oracle.PerfRecord + " " + compile))
 	}
-	events, err := oracle.PerfEvents(b.Read("perf.data"))
+	events, err := oracle.PerfEvents(b.File("perf.data"))
 	b.check(err)
 	return events
 }

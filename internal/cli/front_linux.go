@@ -6,12 +6,14 @@ import (
 	"os/signal"
 	"runtime"
 	"syscall"
+
+	"github.com/unspool/unspool/internal/live"
 )
 
-// A recording that stops its targets runs as two processes. The one that the user
-// started is only a front, which passes on signals and the exit status. If that is
-// killed or stopped, the other still lets every target go on unharmed: it may be
-// finishing a write for one, or hold an emulator's debugger connection.
+// A recording runs as two processes. The one that the user started is only a front,
+// which passes on signals and the exit status. If that is killed or stopped, the
+// other still lets every target go on unharmed: it may be finishing a write for
+// one, or hold an emulator's debugger connection.
 const (
 	behindFront = "UNSPOOL_BEHIND_FRONT"
 	frontGone   = syscall.SIGPWR
@@ -58,8 +60,18 @@ func watchFront() <-chan os.Signal {
 	_ = os.WriteFile("/proc/self/comm", []byte("recorder"), 0)
 	gone := make(chan os.Signal, 1)
 	signal.Notify(gone, frontGone)
-	if !signal.Ignored(syscall.SIGTSTP) {
-		signal.Notify(make(chan os.Signal, 1), syscall.SIGTSTP)
-	}
 	return gone
+}
+
+// leaveSession follows the start of the command, which stays in the front's. The
+// terminal's signals then pass this process by. And where the scheduler groups by
+// session, a target with hundreds of busy threads cannot starve it.
+func leaveSession() { _, _ = syscall.Setsid() }
+
+// inForeground reports whether the front has the attention of its terminal.
+func inForeground() bool {
+	const group, terminalsGroup = 5, 8
+	front := os.Getppid()
+	fields := live.StatFields([]byte(live.ThreadFile(front, front, "stat")))
+	return fields != nil && fields[group] == fields[terminalsGroup]
 }

@@ -24,7 +24,7 @@ import (
 
 func (o *recordOptions) run(command []string) error {
 	frontKilled := watchFront()
-	if frontKilled == nil && (o.sampler == "auto" || o.sampler == "ptrace") {
+	if frontKilled == nil {
 		return runAsFront()
 	}
 	choice := sampler.Options{Method: o.sampler, Event: o.event, Rate: o.rate, Wall: o.wall, Sysroot: o.sysroot}

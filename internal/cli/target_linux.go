@@ -9,8 +9,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/unspool/unspool/internal/live"
 	"github.com/unspool/unspool/internal/sampler"
 )
@@ -76,6 +74,7 @@ func (t *target) start(s *sampler.Sampler, hurry func()) error {
 		}
 		pids = []int{t.cmd.Process.Pid}
 	}
+	leaveSession()
 	go func() {
 		for _, pid := range pids {
 			live.AwaitExit(pid)
@@ -107,7 +106,7 @@ func (t *target) start(s *sampler.Sampler, hurry func()) error {
 	return nil
 }
 
-// sameKeystroke is how far apart one Ctrl-C can reach the command, this process,
+// sameKeystroke is how far apart one signal can reach the command, this process,
 // and this process again through its front.
 const sameKeystroke = 100 * time.Millisecond
 
@@ -116,17 +115,6 @@ func (t *target) forward(sig os.Signal) {
 	if t.cmd != nil && (sig != syscall.SIGINT && sig != syscall.SIGQUIT || !inForeground()) {
 		_ = t.cmd.Process.Signal(sig)
 	}
-}
-
-// inForeground reports whether this process has the attention of its terminal.
-func inForeground() bool {
-	tty, err := os.Open("/dev/tty")
-	if err != nil {
-		return false
-	}
-	defer tty.Close()
-	group, err := unix.IoctlGetUint32(int(tty.Fd()), unix.TIOCGPGRP)
-	return err == nil && int(group) == unix.Getpgrp()
 }
 
 // wait returns the command's status, or that of a signal which ended the wait.

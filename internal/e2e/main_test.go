@@ -11,8 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -129,50 +127,29 @@ func (s scene) profile() *profile.Profile {
 
 // stacks are folded lines, without the kernel's frames unless they were asked for.
 type stacks struct {
-	t      *testing.T
-	counts map[string]int
+	t *testing.T
+	testprog.Stacks
 }
 
-var kernelFrames = regexp.MustCompile(`(;[^;]*_\[k\])+$`)
+func (s scene) parseFolded(text string) stacks {
+	s.t.Helper()
+	all, err := testprog.ParseFolded(text)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return stacks{s.t, all}
+}
 
 func (s scene) foldedWithKernel(flags string) stacks {
 	s.t.Helper()
-	all := stacks{s.t, map[string]int{}}
-	for line := range strings.Lines(s.Run("unspool export --format folded " + flags)) {
-		space := strings.LastIndexByte(line, ' ')
-		count, err := strconv.Atoi(strings.TrimSpace(line[space+1:]))
-		if err != nil || all.counts[line[:space]] != 0 {
-			s.t.Fatalf("a folded line is malformed or repeated: %q", line)
-		}
-		all.counts[line[:space]] = count
-	}
-	return all
+	return s.parseFolded(s.Run("unspool export --format folded " + flags))
 }
+
+func (s stacks) withoutKernel() stacks { return stacks{s.t, s.WithoutKernel()} }
 
 func (s scene) folded(flags string) stacks {
 	s.t.Helper()
-	user := stacks{s.t, map[string]int{}}
-	for stack, count := range s.foldedWithKernel(flags).counts {
-		user.counts[kernelFrames.ReplaceAllString(stack, "")] += count
-	}
-	return user
-}
-
-// pattern compiles frames joined by ";". A frame "..." stands for any number of
-// frames, and "*" for any part of a name. "START" is how glibc reaches main.
-func pattern(frames string) *regexp.Regexp {
-	expr := regexp.QuoteMeta(strings.ReplaceAll(frames, "START", "*;_start;*libc*;*libc*"))
-	return regexp.MustCompile("^" + strings.NewReplacer(`;\.\.\.`, "(;[^;]+)*", `\.\.\.;`, "([^;]+;)*", `\*`, "[^;]*").Replace(expr) + "$")
-}
-
-func (s stacks) count(frames string) (samples int) {
-	matches := pattern(frames)
-	for stack, count := range s.counts {
-		if matches.MatchString(stack) {
-			samples += count
-		}
-	}
-	return samples
+	return s.foldedWithKernel(flags).withoutKernel()
 }
 
 // enough samples are few, since a busy machine takes fewer.
@@ -182,11 +159,11 @@ const enough = 10
 // of them matches want.
 func (s stacks) expect(selected, want string) {
 	s.t.Helper()
-	if s.count(selected) < enough {
+	if s.Count(selected) < enough {
 		s.t.Fatalf("too few samples match %s:\n%v", selected, s)
 	}
-	isSelected, isWanted := pattern(selected), pattern(want)
-	for stack, count := range s.counts {
+	isSelected, isWanted := testprog.Pattern(selected), testprog.Pattern(want)
+	for stack, count := range s.Stacks {
 		if isSelected.MatchString(stack) && !isWanted.MatchString(stack) {
 			s.t.Errorf("%d samples have the stack\n%s\nand not\n%s", count, stack, want)
 		}
@@ -199,18 +176,8 @@ func (s stacks) expectChain(chain string) {
 	s.expect("...;"+chain[strings.LastIndexByte(chain, ';')+1:], chain)
 }
 
-func (s stacks) String() string {
-	var text strings.Builder
-	for stack, count := range s.counts {
-		if text.Len() < 4000 {
-			fmt.Fprintln(&text, stack, count)
-		}
-	}
-	return text.String()
-}
-
 type reportJSON struct {
-	Event                            string
+	Event, Sampler                   string
 	Finished, Kernel                 bool
 	Samples, Complete, Guessed, Lost int
 	Weight                           int

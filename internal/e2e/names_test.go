@@ -131,7 +131,7 @@ func TestFilesOfAnotherBuildAreNeverUsed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t, build)
 			expectText(t, s.must("unspool record -- ./chain").stderr, "from another build")
-			if stacks := s.folded(""); stacks.count("...;*impostor*;...") > 0 || stacks.count("*;*;*libc*;*libc*;...") < enough {
+			if stacks := s.folded(""); stacks.Count("...;*impostor*;...") > 0 || stacks.Count("*;*;*libc*;*libc*;...") < enough {
 				t.Errorf("%v", stacks)
 			}
 		})

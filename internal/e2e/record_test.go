@@ -26,7 +26,7 @@ func TestEveryThreadAndChildIsRecorded(t *testing.T) {
 	stacks.expectChain("family;*clone*;start_thread;in_thread;work_of_thread")
 	stacks.expectChain("START;main;work_of_child")
 	stacks.expect("...;leaf_[i]", "chain;...")
-	if cut := stacks.count("*;[incomplete*;..."); cut > 2 {
+	if cut := stacks.Count("*;[incomplete*;..."); cut > 2 {
 		t.Errorf("%d stacks are incomplete:\n%v", cut, stacks)
 	}
 	s.folded("--thread worker").expect("*;...", "family;*clone*;...")
@@ -56,7 +56,7 @@ func TestAnotherEvent(t *testing.T) {
 	s.must("unspool record -e page-faults -- ./modes faults")
 	stacks := s.folded("")
 	stacks.expectChain("START;main;touch_pages")
-	if faults := stacks.count("...;touch_pages"); faults < 30000 || faults > 50000 {
+	if faults := stacks.Count("...;touch_pages"); faults < 30000 || faults > 50000 {
 		t.Errorf("40000 page faults were counted as %d: %+v", faults, s.report("--top 1"))
 	}
 }
@@ -201,7 +201,7 @@ func TestBadInputGetsOneClearMessage(t *testing.T) {
 		"unspool report chain":                          "chain: not an unspool profile but a program",
 		"unspool report chain.c":                        "chain.c: not an unspool profile",
 		"unspool report empty":                          "the file is empty",
-		"unspool report perf.data":                      "a perf.data file",
+		"unspool report perf.data":                      "header of this perf.data file is damaged",
 		"unspool report gochain":                        "is a directory",
 		"unspool report newer":                          "newer unspool, in format 9",
 		"unspool report cut":                            "cut short",

@@ -82,10 +82,10 @@ func TestViewsOfOneProfile(t *testing.T) {
 	}
 
 	s.folded("--focus '^twin$'").expect("*;...", "...;twin")
-	if rest := s.folded("--ignore twin"); rest.count("...;twin") != 0 || rest.count("...;split") == 0 {
+	if rest := s.folded("--ignore twin"); rest.Count("...;twin") != 0 || rest.Count("...;split") == 0 {
 		t.Errorf("--ignore leaves\n%v", rest)
 	}
-	if flat := s.folded("--no-inlines"); flat.count("...;*_[i];...") != 0 || flat.count("START;main") < stacks.count("...;shared_[i]")*9/10 {
+	if flat := s.folded("--no-inlines"); flat.Count("...;*_[i];...") != 0 || flat.Count("START;main") < stacks.Count("...;shared_[i]")*9/10 {
 		t.Errorf("--no-inlines leaves\n%v", flat)
 	}
 	expectText(t, s.must("unspool report --process nobody").stderr, "passes the filters")

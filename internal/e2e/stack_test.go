@@ -17,9 +17,9 @@ import (
 )
 
 type threadJSON struct {
-	TID, Signal int
-	Name, Stop  string
-	Frames      []struct {
+	TID, Signal, Goroutine int
+	Name, Stop, State      string
+	Frames                 []struct {
 		PC, Function, File, Module, Method string
 		Line                               int
 		Inlined                            bool
@@ -52,7 +52,7 @@ func (t threadJSON) String() string {
 
 func expectThread(t *testing.T, thread threadJSON, want string) {
 	t.Helper()
-	if !pattern(want).MatchString(thread.String()) {
+	if !testprog.Pattern(want).MatchString(thread.String()) {
 		t.Errorf("thread %d has the stack\n%v\nand not\n%s", thread.TID, thread, want)
 	}
 }

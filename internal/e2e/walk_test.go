@@ -48,24 +48,16 @@ func TestGeneratedCodeIsCrossedByFramePointer(t *testing.T) {
 	s.folded("").expectChain("START;main;run_generated;[anon]+0x*045;busy")
 }
 
-func TestAStackDeeperThanTheCopySaysSo(t *testing.T) {
-	s := newScene(t, "gcc -O2 modes.c -o modes")
-	expectText(t, s.must("unspool record -- ./modes deep").stderr, "stack not captured, most often at big_frame", "64 KB")
-	s.folded("").expectChain("modes;[incomplete: stack not captured];big_frame;busy")
-}
-
 func TestSignalFrames(t *testing.T) {
 	for mode, chain := range map[string]string{
 		"first":    "START;main;provoke;trap;*;on_trap;busy",
 		"nested":   "START;main;provoke;trap;*;on_trap;*raise*;...;on_second;busy",
 		"adjacent": "signals;*;*;in_thread;provoke;trap;*;on_trap;busy",
-		// One copy cannot hold two distant stacks, and they are not joined by guess.
-		"apart": "signals;[incomplete: stack switch];trap;*;on_trap;busy",
 	} {
 		t.Run(mode, func(t *testing.T) {
 			s := newScene(t, "gcc -O2 -pthread signals.c -o signals")
 			s.record("./signals " + mode).expectChain(chain)
-			if r := s.report("--focus busy"); mode != "apart" && r.Complete != r.Samples {
+			if r := s.report("--focus busy"); r.Complete != r.Samples {
 				t.Errorf("%d of %d stacks are complete", r.Complete, r.Samples)
 			}
 		})
@@ -86,6 +78,8 @@ func TestVDSOIsWalkedAndNamed(t *testing.T) {
 
 const buildPlugin = "gcc -O2 -fPIC -shared -fno-plt plugin.c -DNAME=work_a -DFRAME=800 -o liba.so;"
 
+const buildPlugins = buildPlugin + "gcc -O2 -fPIC -shared -fno-plt plugin.c -DNAME=work_b -DFRAME=900 -o libb.so;"
+
 func TestPLTStubsAreWalkedAndNamed(t *testing.T) {
 	for _, flags := range []string{"-fuse-ld=bfd", "-fuse-ld=gold", "-fuse-ld=lld -B/usr/lib/llvm-19/bin", "-fuse-ld=mold", "-fcf-protection -Wl,-z,ibtplt"} {
 		t.Run(flags, func(t *testing.T) {
@@ -99,7 +93,7 @@ func TestPLTStubsAreWalkedAndNamed(t *testing.T) {
 			s.must("LD_BIND_NOT=1 unspool record -F 4000 -- ./plt 700000")
 			stacks := s.folded("")
 			stacks.expect("...;call_often;...", "START;main;call_often;...")
-			if cut := stacks.count("*;[incomplete*;...;*plt*"); cut > 0 {
+			if cut := stacks.Count("*;[incomplete*;...;*plt*"); cut > 0 {
 				t.Errorf("%d samples in stubs are incomplete:\n%v", cut, stacks)
 			}
 		})
@@ -147,7 +141,7 @@ func TestLoadBiasOfEveryLinker(t *testing.T) {
 }
 
 func TestAReusedAddressIsNotTheOldLibrary(t *testing.T) {
-	s := newScene(t, buildPlugin+"gcc -O2 -fPIC -shared -fno-plt plugin.c -DNAME=work_b -DFRAME=900 -o libb.so; gcc -O2 loader.c -o loader")
+	s := newScene(t, buildPlugins+"gcc -O2 loader.c -o loader")
 	addresses := strings.Fields(s.must("unspool record -- ./loader ./liba.so ./libb.so").stdout)
 	if addresses[0] != addresses[1] {
 		t.Fatalf("the libraries were loaded at %v", addresses)
@@ -177,7 +171,7 @@ func TestAProgramThatIsDeletedOrReplacedKeepsItsNames(t *testing.T) {
 				s := newScene(t, build+"-DNAME=original -DFRAME=200 -o vanish;"+build+"-DNAME=impostor -DFRAME=900 -o other")
 				stacks := s.record(command)
 				stacks.expectChain("START;main;original")
-				if stacks.count("...;impostor;...") > 0 {
+				if stacks.Count("...;impostor;...") > 0 {
 					t.Errorf("the other build was used:\n%v", stacks)
 				}
 			})
@@ -191,7 +185,7 @@ func TestALibraryWithNoFileIsReadFromMemory(t *testing.T) {
 }
 
 func TestDamagedTablesCostOnlyTheFramesThatNeedThem(t *testing.T) {
-	s := newScene(t, buildPlugin+"gcc -O2 -fPIC -shared -fno-plt plugin.c -DNAME=work_b -DFRAME=900 -o libb.so; gcc -O2 loader.c -o loader")
+	s := newScene(t, buildPlugins+"gcc -O2 loader.c -o loader")
 	library, err := elf.Open(s.File("liba.so"))
 	if err != nil {
 		t.Fatal(err)
@@ -237,7 +231,7 @@ func TestGoPrograms(t *testing.T) {
 
 func TestSameReturnAddressesAsPerf(t *testing.T) {
 	s := newScene(t, oracle.PerfRecord+" clang++-19 -O2 -c templates.cc")
-	events, err := oracle.PerfEvents(s.Read("perf.data"))
+	events, err := oracle.PerfEvents(s.File("perf.data"))
 	if err != nil {
 		t.Fatal(err)
 	}

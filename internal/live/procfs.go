@@ -94,6 +94,16 @@ func ThreadFile(pid, tid int, name string) string {
 	return string(bytes.TrimSuffix(text, []byte("\n")))
 }
 
+// StatFields returns the fields of a stat file, at the numbers that proc(5) gives
+// them, or nil. The pid and the name are left out.
+func StatFields(text []byte) []string {
+	fields := strings.Fields("- - - " + string(text[bytes.LastIndexByte(text, ')')+1:]))
+	if len(fields) < 52 {
+		return nil
+	}
+	return fields
+}
+
 // A Status is the text of a thread's status file.
 type Status string
 

@@ -3,9 +3,10 @@
 package oracle
 
 import (
+	"bufio"
 	"bytes"
-	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,11 +14,10 @@ import (
 
 	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/image"
-	"github.com/unspool/unspool/internal/format/perfevent"
 	"github.com/unspool/unspool/internal/live"
 	"github.com/unspool/unspool/internal/record"
 	"github.com/unspool/unspool/internal/source"
-	"github.com/unspool/unspool/internal/wire"
+	"github.com/unspool/unspool/internal/source/perffile"
 	"github.com/unspool/unspool/profile"
 	"github.com/unspool/unspool/unwind"
 )
@@ -28,30 +28,27 @@ const PerfRecord = "perf record -q -N -e cpu-clock:u -F 999 -m 4M --call-graph d
 // PerfScript prints the stacks of perf.data in the form that SameStacks reads.
 const PerfScript = "perf script -i perf.data --no-inline --max-stack 4096 --ns -F tid,time,ip,sym,dso"
 
-// PerfEvents returns the events of a file that PerfRecord wrote, in order. Their
-// stacks point into data.
-func PerfEvents(data []byte) ([]*source.Event, error) {
-	// Offsets in the file's header, and in perf_event_attr.
-	const attrsAt, dataAt, sampleTypeAt, registersAt = 24, 40, 24, 80
-	word := func(at uint64) uint64 {
-		r := wire.At(data, at, false)
-		return r.U64()
+type eventList []*source.Event
+
+func (l *eventList) Handle(e *source.Event) { *l = append(*l, e.Clone()) }
+func (*eventList) Idle()                    {}
+func (*eventList) Tick(uint64)              {}
+
+// PerfEvents returns the events of a perf.data file, in order.
+func PerfEvents(path string) ([]*source.Event, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
 	}
-	if !bytes.HasPrefix(data, []byte("PERFILE2")) {
-		return nil, errors.New("not a perf.data file")
+	defer file.Close()
+	var events eventList
+	reader, err := perffile.NewReader(perffile.Options{Begin: func(profile.Header, *arch.Arch, source.Host) (source.Sink, error) { return &events, nil }})
+	if err != nil {
+		return nil, err
 	}
-	attr := word(attrsAt)
-	decoder := perfevent.NewDecoder(perfevent.Format{SampleType: word(attr + sampleTypeAt), Registers: word(attr + registersAt), SampleIDAll: true}, perfevent.RegistersOf(arch.AMD64))
-	var events []*source.Event
-	r := wire.At(data, word(dataAt), false)
-	for r.Limit(word(dataAt + 8)); r.Len() > 0; {
-		size := word(uint64(r.Pos)) >> 48
-		if e := new(source.Event); decoder.Decode(r.Bytes(max(size, perfevent.HeaderSize)), e) {
-			events = append(events, e)
-		}
-	}
-	slices.SortStableFunc(events, func(a, b *source.Event) int { return int(a.Time - b.Time) })
-	return events, nil
+	defer reader.Close()
+	err = reader.Read(file, bufio.NewReader(file))
+	return events, err
 }
 
 // Replay sends events through the recorder's pipeline.

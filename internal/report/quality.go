@@ -20,7 +20,7 @@ var remedies = map[unwind.Stop]string{
 	unwind.NoCall:          "the stack may have been overwritten, or a library of coroutines made that frame",
 	unwind.NoRule:          "build that code with -fasynchronous-unwind-tables, install its debug file, or add .cfi directives to its assembly",
 	unwind.BadRule:         "rebuild or reinstall that binary",
-	unwind.NoBinary:        "keep that file in place and readable while it runs, or record as root",
+	unwind.NoBinary:        "that file must be the one that ran, in place and readable; see the notes",
 	unwind.LostRegister:    "a function called from there does not say where it saved a register; give that one unwind tables",
 	unwind.NoProgress:      "that code's unwind table may be wrong, or it switches stacks",
 	unwind.StackSwitch:     "the callers are on another stack, and perf events copy only one; the bpf and ptrace samplers copy both",

@@ -87,6 +87,9 @@ func Open(o Options) (*Sampler, error) {
 		}
 	})
 	s.onStarter(func() { s.starter = unix.Gettid() })
+	if !o.Scope.IsCommand() {
+		favourReader()
+	}
 	err := s.choose()
 	s.Header.Arch = s.Arch.Name
 	return s, err

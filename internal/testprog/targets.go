@@ -10,16 +10,18 @@ type Target struct {
 	// Flags go to both compilers.
 	Flags  string
 	GOARCH string
+	// Debian is its name for the architecture, if it has packages for it.
+	Debian string
 }
 
 // Targets has arm twice, for its two instruction sets.
 var Targets = []Target{
-	{arch.AMD64, "x86-64", "x86_64-linux-gnu", "", "amd64"},
-	{arch.ARM64, "arm64", "aarch64-linux-gnu", "", "arm64"},
-	{arch.ARM, "arm-thumb", "arm-linux-gnueabihf", "-mthumb", ""},
-	{arch.ARM, "arm-a32", "arm-linux-gnueabihf", "-marm", "arm"},
-	{arch.MIPS64LE, "mips64el", "mips64el-linux-gnuabi64", "", "mips64le"},
-	{arch.MIPS64, "mips64", "mips64-linux-gnuabi64", "", "mips64"},
+	{arch.AMD64, "x86-64", "x86_64-linux-gnu", "", "amd64", "amd64"},
+	{arch.ARM64, "arm64", "aarch64-linux-gnu", "", "arm64", "arm64"},
+	{arch.ARM, "arm-thumb", "arm-linux-gnueabihf", "-mthumb", "", "armhf"},
+	{arch.ARM, "arm-a32", "arm-linux-gnueabihf", "-marm", "arm", "armhf"},
+	{arch.MIPS64LE, "mips64el", "mips64el-linux-gnuabi64", "", "mips64le", "mips64el"},
+	{arch.MIPS64, "mips64", "mips64-linux-gnuabi64", "", "mips64", ""},
 }
 
 // GCC returns the command of the target's gcc.

@@ -97,6 +97,16 @@ func (f *Func) FrameSize(addr uint64) (int32, bool) {
 	return size, size >= 0
 }
 
+// FirstFrameSize returns the FrameSize after the first instruction that moves sp.
+func (f *Func) FirstFrameSize() int32 {
+	for _, size := range f.runs(f.spTable) {
+		if size > 0 {
+			return size
+		}
+	}
+	return 0
+}
+
 // inlinedCall reads a node of the inline tree: the offset of the inlined
 // function's name, and an address that stands for the call.
 func (f *Func) inlinedCall(data []byte, index int32) (name, callAddr uint64, ok bool) {

@@ -9,7 +9,8 @@ import (
 	"github.com/unspool/unspool/unwind"
 )
 
-// Rule returns the rule at addr. Its End is NoRule if addr is not Go code.
+// Rule returns the rule at addr. Its End is NoRule if addr is not Go code, and its
+// Method is ByInstructions if only those can tell.
 func Rule(a *arch.Arch, table *gopcln.Table, addr uint64) unwind.Rule {
 	f, found := table.Find(addr)
 	if !found {
@@ -19,6 +20,8 @@ func Rule(a *arch.Arch, table *gopcln.Table, addr uint64) unwind.Rule {
 	switch {
 	case !found, strings.HasPrefix(f.Name, "runtime.sigreturn"): // which is a signal frame
 		return unwind.Rule{End: unwind.NoRule}
+	case f.Name == "crosscall2": // which C calls, and which keeps C's convention
+		return unwind.Rule{End: unwind.NoRule, Method: unwind.ByInstructions}
 	// Go's tracebacks end at sigtramp, but a signal frame is behind it.
 	case f.Outermost && f.Name != "runtime.sigtramp":
 		return unwind.Rule{End: unwind.Root}

@@ -27,7 +27,7 @@ import (
 
 // A Conn is the connection to an emulator's debugger stub.
 type Conn struct {
-	net.Conn
+	*net.UnixConn
 	arch   *arch.Arch
 	in     *bufio.Reader
 	packet []byte
@@ -68,8 +68,8 @@ func Launch(a *arch.Arch, cmd *exec.Cmd, sysroot string, start func(*exec.Cmd) e
 		return nil, err
 	}
 	for !live.StatusOf(cmd.Process.Pid).Ended() {
-		if conn, err := net.Dial("unix", socket); err == nil {
-			return &Conn{Conn: conn, arch: a, in: bufio.NewReaderSize(conn, 8<<10)}, nil
+		if conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket}); err == nil {
+			return &Conn{UnixConn: conn, arch: a, in: bufio.NewReaderSize(conn, 8<<10)}, nil
 		}
 		time.Sleep(2 * time.Millisecond)
 	}

@@ -94,7 +94,7 @@ func (e *event) isDummy() bool { return e.kind == kindSoftware && e.config == co
 // shortName is "cycles" for "cycles:Pu" and for "cpu_atom/cycles/".
 func (e *event) shortName() string {
 	if parts := strings.Split(e.name, "/"); len(parts) == 3 {
-		name, _, _ := strings.Cut(parts[1], ",")
+		name, _, _ := strings.Cut(strings.ReplaceAll(parts[1], ":", ","), ",")
 		if strings.Contains(name, "=") || name == "" {
 			return parts[0]
 		}

@@ -183,6 +183,10 @@ func (s *Sampler) Run(sink source.Sink) error {
 		case <-timer.C:
 			now := live.Now()
 			s.poll(now)
+			// Threads can come and go unseen while this process gets no CPU.
+			if late := live.Now() - due; late > source.TickPeriod/2 && !s.options.SamplesOnly {
+				s.lost += uint64(late / s.watcher.Period)
+			}
 			if due = s.watcher.Pace(due, live.Now()-now); len(s.watcher.Processes) > 0 || !s.options.SamplesOnly {
 				timer.Reset(due - live.Now())
 			}
@@ -343,12 +347,12 @@ func (s *Sampler) collect(t *taker) {
 }
 
 func (s *Sampler) threadEnded(of *watch.Thread) {
-	t, p := s.threads[of], s.processOf(of.Process)
-	if delete(s.threads, of); t == nil || s.options.SamplesOnly {
+	t, p := s.threadOf(of), s.processOf(of.Process)
+	if delete(s.threads, of); s.options.SamplesOnly {
 		return
 	}
 	if !s.options.Wall {
-		s.repeat(t, of.Owed())
+		s.repeat(t, s.watcher.Arrears(of, t.sampled))
 	} else if t.asleep {
 		s.repeat(t, live.Now()-t.until)
 	}
@@ -359,11 +363,13 @@ func (s *Sampler) threadEnded(of *watch.Thread) {
 }
 
 func (s *Sampler) processEnded(of *watch.Process) {
+	const chance = 16 // periods that any sampler can miss
 	if p := s.processes[of]; p != nil && p.program != "" {
 		s.reread(p, p.pid)
 		s.describe(&source.Event{Kind: source.Exited, Time: live.Now(), PID: p.pid, TID: p.pid})
 	}
 	if delete(s.processes, of); !s.options.SamplesOnly {
+		s.lost += uint64(max(0, of.Unsampled/s.watcher.Period-chance))
 		reapOrphans()
 	}
 }

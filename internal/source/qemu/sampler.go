@@ -199,7 +199,7 @@ func (s *Sampler) askOne(now time.Duration) {
 	}
 	var chosen *watch.Thread
 	s.watcher.Due(now, func(t *watch.Thread) {
-		if s.asked[t.TID] == 0 && (chosen == nil || t.Owed() > chosen.Owed()) && t.Look() == watch.Running && !blocksSignal(t.TID) {
+		if s.asked[t.TID] == 0 && (chosen == nil || t.Owed() > chosen.Owed()) && !blocksSignal(t.TID) {
 			chosen = t
 		}
 	})

@@ -3,6 +3,8 @@
 package qemu
 
 import (
+	"fmt"
+	"os"
 	"runtime"
 	"slices"
 	"strconv"
@@ -46,9 +48,12 @@ func newStub(conn *gdbstub.Conn, pid int) *stub {
 	s := &stub{conn: conn, pid: pid, incoming: make(chan string, 64)}
 	// Its only thread is about to wait for the socket, if it does not yet.
 	for range 1000 {
-		if fields := strings.Fields(live.ThreadFile(pid, pid, "syscall")); len(fields) != 1 {
-			s.descriptor = strings.Join(fields[min(1, len(fields)):min(2, len(fields))], "")
-			break
+		if fields := strings.Fields(live.ThreadFile(pid, pid, "syscall")); len(fields) > 2 {
+			fd, _ := strconv.ParseUint(fields[1], 0, 64)
+			if file, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", pid, fd)); strings.HasPrefix(file, "socket:") {
+				s.descriptor = fields[1]
+				break
+			}
 		}
 		time.Sleep(time.Millisecond)
 	}
@@ -74,9 +79,7 @@ func (s *stub) begin() {
 func (s *stub) note(message string) bool {
 	switch {
 	case strings.HasPrefix(message, "W") || strings.HasPrefix(message, "X"):
-		// The emulator waits for this before it exits.
-		_, _ = s.conn.Write([]byte("+"))
-		s.closed, s.visitors = true, nil
+		s.close()
 	case strings.HasPrefix(message, "T") && len(message) > 3:
 		signal, _ := strconv.ParseUint(message[1:3], 16, 8)
 		_, thread, _ := strings.Cut(message, "thread:")
@@ -87,6 +90,14 @@ func (s *stub) note(message string) bool {
 		return false
 	}
 	return true
+}
+
+// close ends the wait of every thread that reads the socket, and of the emulator
+// before it exits.
+func (s *stub) close() {
+	_, _ = s.conn.Write([]byte("+"))
+	_ = s.conn.CloseWrite()
+	s.closed, s.visitors = true, nil
 }
 
 // await returns the next message, unless something else comes first.
@@ -101,7 +112,7 @@ func (s *stub) await() (message string, ok bool) {
 
 // serve takes a message, and returns when no thread is in the stub.
 func (s *stub) serve(message string, swallow judge) {
-	if s.note(message); len(s.visitors) == 0 {
+	if s.note(message); len(s.visitors) == 0 || s.closed {
 		return
 	}
 	alone := len(s.incoming) == 0
@@ -113,11 +124,10 @@ func (s *stub) serve(message string, swallow judge) {
 		return alone && s.conn.DecodeRegisters([]byte(answer), into) == nil
 	})
 	if alone = alone && len(s.incoming) == 0; alone && s.hangUp {
-		_, _ = s.conn.Write([]byte("+"))
-		s.closed = s.conn.Close() == nil
+		s.close()
 		return
 	}
-	if alone {
+	if alone && !s.closed {
 		s.resume(s.visitors[0])
 		if _, alone = s.await(); alone {
 			s.visitors = s.visitors[:0]
@@ -150,7 +160,7 @@ func (s *stub) resume(v visitor) {
 func (s *stub) untangle(swallow judge) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	for s.settle(); len(s.visitors) > 0; s.settle() {
+	for s.settle(); len(s.visitors) > 0 && !s.closed; s.settle() {
 		s.judge(&s.visitors[0], swallow, func(*unwind.Snapshot) bool { return false })
 		var held []*ptrace.Held
 		for _, other := range s.visitors[1:] {
@@ -160,7 +170,7 @@ func (s *stub) untangle(swallow judge) {
 		}
 		if len(s.incoming) == 0 {
 			s.resume(s.visitors[0])
-			if _, acknowledged := s.await(); acknowledged {
+			if _, acknowledged := s.await(); acknowledged && !s.closed {
 				s.visitors = s.visitors[1:]
 			}
 		}

@@ -70,7 +70,7 @@ type File int
 const (
 	schedstat File = iota
 	status
-	Stat
+	stat
 	Syscall
 )
 
@@ -93,16 +93,8 @@ func (t *Thread) close() {
 	}
 }
 
-// StatFields returns the fields of the stat file, at the numbers that proc(5)
-// gives them, or nil. The first two are left empty.
-func (t *Thread) StatFields() []string {
-	text := t.Read(Stat, make([]byte, 1024))
-	fields := strings.Fields("- - - " + string(text[bytes.LastIndexByte(text, ')')+1:]))
-	if len(fields) < 52 {
-		return nil
-	}
-	return fields
-}
+// StatFields returns the live.StatFields of the thread.
+func (t *Thread) StatFields() []string { return live.StatFields(t.Read(stat, make([]byte, 1024))) }
 
 // refresh reads the thread's usage, and reports whether the thread is there.
 func (t *Thread) refresh() bool {

@@ -17,6 +17,8 @@ import (
 type Process struct {
 	PID     int
 	Threads map[int]*Thread
+	// Unsampled is the CPU time of ended threads that no sample stands for.
+	Unsampled time.Duration
 
 	// active has the threads that ran lately. The others are read only when the
 	// process has used more CPU time than these explain.
@@ -86,7 +88,7 @@ func (w *Watcher) addThread(p *Process, tid int, newborn bool) {
 		t.paid, t.counted = t.cpu, t.cpu
 	} else if t.Look() == Running && t.cpu < w.Period {
 		// It also stands for the threads that start and end between two polls.
-		t.paid, t.eager = t.cpu-time.Duration(float64(w.Period)*w.births.cpuShare), true
+		t.paid = t.cpu - time.Duration(float64(w.Period)*w.births.cpuShare)
 	}
 }
 
@@ -157,16 +159,38 @@ func (w *Watcher) poll(p *Process, now time.Duration) {
 	}
 }
 
-// Due calls take for each thread that is owed a sample and may be running.
+// Due calls take for each thread that is running, and has run since the last poll
+// or is owed a sample. So each is taken about as often as it has a CPU.
 func (w *Watcher) Due(now time.Duration, take func(*Thread)) {
 	for _, p := range w.Processes {
 		for _, t := range p.active {
-			if !t.Busy && now >= t.NotBefore && !t.Dormant() && (t.eager || t.Owed() >= w.Period*9/10) {
-				t.eager = false
-				take(t)
+			// The time of a thread that keeps its CPU is updated only at the kernel's ticks.
+			due := t.lastActive >= now || t.eager || t.Owed() >= w.Period
+			if due && !t.Busy && now >= t.NotBefore && !t.Dormant() {
+				if t.eager = false; t.Look() == Running {
+					take(t)
+				}
 			}
 		}
 	}
+}
+
+// Arrears returns the weight to add to the last sample of a thread that has ended.
+// That is what it is owed, and for a short one, what the threads of its process
+// that were never found running have used.
+func (w *Watcher) Arrears(t *Thread, sampled bool) time.Duration {
+	const short = 16 // periods
+	p := t.Process
+	switch {
+	case !sampled:
+		p.Unsampled += t.Owed()
+		return 0
+	case t.cpu < short*w.Period:
+		owed := t.Owed() + p.Unsampled
+		p.Unsampled = 0
+		return owed
+	}
+	return t.Owed()
 }
 
 // Pace returns when to poll next, after a poll that was due at one time and took

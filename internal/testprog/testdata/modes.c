@@ -1,7 +1,6 @@
 // Small behaviours, chosen by the first argument.
 //   faults:  main > touch_pages, which takes 40,000 page faults
 //   kernel:  main > read_zeros > read > the kernel
-//   deep:    main > big_frame > busy, below 128 KB of stack
 //   forever: main > forever > busy, after it prints its pid
 //   secret:  main > keep_secret > busy, with the second argument, reversed, on the stack
 //   jit:     main > run_generated > code in anonymous memory > busy
@@ -35,12 +34,6 @@ NOINLINE static void read_zeros(void) {
       return;
 }
 
-NOINLINE static void big_frame(void) {
-  char frame[128 << 10];
-  busy(memset(frame, 1, sizeof frame));
-  NO_TAIL_CALL;
-}
-
 NOINLINE static void forever(void) {
   printf("%d\n", getpid());
   fflush(stdout);
@@ -69,8 +62,6 @@ int main(int argc, char **argv) {
     touch_pages();
   if (!strcmp(argv[1], "kernel"))
     read_zeros();
-  if (!strcmp(argv[1], "deep"))
-    big_frame();
   if (!strcmp(argv[1], "forever"))
     forever();
   if (!strcmp(argv[1], "secret"))

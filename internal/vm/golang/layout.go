@@ -57,7 +57,8 @@ func (s span) holds(addr uint64) bool { return s.start <= addr && addr < s.end }
 
 type switchFunction struct {
 	span
-	leave func(*crossing) unwind.Stop
+	leave          func(*crossing) unwind.Stop
+	firstFrameSize int32
 }
 
 // gRegisters hold the running g in Go code.
@@ -90,7 +91,7 @@ func (l *layout) read(f *elffile.File) error {
 		}
 		name := strings.TrimPrefix(function.Name, "runtime.")
 		if leave := leavers[name]; leave != nil && (function.WritesSP || name == "cgocallback") {
-			l.switches = append(l.switches, switchFunction{code, leave})
+			l.switches = append(l.switches, switchFunction{code, leave, function.FirstFrameSize()})
 		}
 		switch {
 		case function.Name == "runtime.schedule":

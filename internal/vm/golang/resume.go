@@ -16,6 +16,7 @@ var leavers = map[string]func(*crossing) unwind.Stop{
 	"asmcgocall":  (*crossing).asmcgocall,
 	"cgocallback": (*crossing).cgocallback,
 	"nanotime1":   (*crossing).vdso,
+	"vdsoCall":    (*crossing).vdso,
 	"time.now":    (*crossing).vdso,
 	"walltime":    (*crossing).vdso,
 	"vgetrandom1": (*crossing).vdso,
@@ -49,10 +50,16 @@ func (r *runtime) Resume(t *unwind.Transition) unwind.Stop {
 	if t.Memo[memoM] == 0 {
 		c.findThread()
 	}
-	if i := r.switchAt(t.Frame.PC.Lookup()); i >= 0 {
-		return r.switches[i].leave(&c)
+	i := r.switchAt(t.Frame.PC.Lookup())
+	if i < 0 {
+		return c.realigned()
 	}
-	return c.realigned()
+	// On arm and MIPS, the table also counts the room that is made on the other stack.
+	if size := r.switches[i].firstFrameSize; r.arch.HasLink && t.Rule.CFA.Offset > size {
+		t.Rule = new(*t.Rule)
+		t.Rule.CFA.Offset = size
+	}
+	return r.switches[i].leave(&c)
 }
 
 // word returns zero for memory that is not there.
@@ -229,10 +236,13 @@ func (c *crossing) asmcgocall() unwind.Stop {
 		return stop
 	case g == 0 && depth-c.sp < largestOwnFrame:
 		return c.moveTo(depth)
-	case c.threadKnown() || c.adopt(g):
+	case !c.threadKnown() && !c.adopt(g):
+		return unwind.StackSwitch
+	case c.word(g+c.stackHi)-depth-c.sp < largestOwnFrame: // on MIPS, g may be g0
+		return c.moveTo(c.word(g+c.stackHi) - depth)
+	default:
 		return c.moveToGoroutine(c.word(g+c.stackHi) - depth)
 	}
-	return unwind.StackSwitch
 }
 
 // cgocallback has two frames of one size: one that C called, and a forged one on

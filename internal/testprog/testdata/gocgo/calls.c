@@ -1,6 +1,7 @@
 #include "../spin.h"
 #include "_cgo_export.h"
 #include <pthread.h>
+#include <signal.h>
 
 NOINLINE static void c_spin(int units) { SPIN(units); }
 
@@ -13,6 +14,12 @@ void c_inner(int units) {
 void c_outer(int units) {
   c_spin(units);
   goMiddle(units);
+  NO_TAIL_CALL;
+}
+
+void c_crash(void) {
+  signal(SIGABRT, SIG_DFL);
+  raise(SIGABRT);
   NO_TAIL_CALL;
 }
 

@@ -13,12 +13,14 @@ package main
 // void c_outer(int);
 // void c_inner(int);
 // void c_start_thread(int);
+// void c_crash(void);
 import "C"
 
 import (
 	"fmt"
 	"os"
 	"strconv"
+	"time"
 )
 
 var sink uint64
@@ -44,9 +46,10 @@ func goLeaf(units C.int) {
 func hold(crash bool) {
 	ended := make(chan bool)
 	go func() {
+		time.Sleep(200 * time.Millisecond) // until the other is parked
 		fmt.Println(os.Getpid())
 		if crash {
-			panic("on purpose")
+			C.c_crash()
 		}
 		_, _ = os.Stdin.Read(make([]byte, 1))
 		os.Exit(0)
