@@ -15,15 +15,19 @@ import (
 //
 // An ID passed to a Writer must be one that it returned.
 type Writer struct {
-	mu      sync.Mutex
-	tables  *Profile // without samples and code bytes
-	totals  tallies
-	strings map[string]uint64
-	last    Sample
-	block   []byte
-	full    [][]byte
-	spare   []byte
-	filter  *Filter // set if there is no output
+	mu     sync.Mutex
+	tables *Profile // without samples and code bytes
+	// A long recording has no end of these, so only a tallier keeps the first two.
+	processes ProcessID
+	threads   ThreadID
+	mappings  MappingID
+	totals    tallies
+	strings   map[string]uint64
+	last      Sample
+	block     []byte
+	full      [][]byte
+	spare     []byte
+	filter    *Filter // set if there is no output
 
 	flushing sync.Mutex
 	out      io.Writer
@@ -177,7 +181,10 @@ func (w *Writer) AddProcess(p Process) ProcessID {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.record(recordProcess, uint64(p.PID), w.text(p.Name))
-	return add[ProcessID](&w.tables.Processes, p)
+	if w.processes++; w.filter != nil {
+		w.tables.Processes = append(w.tables.Processes, p)
+	}
+	return w.processes
 }
 
 // AddThread adds a Thread.
@@ -185,7 +192,10 @@ func (w *Writer) AddThread(t Thread) ThreadID {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.record(recordThread, uint64(t.Process), uint64(t.TID), w.text(t.Name))
-	return add[ThreadID](&w.tables.Threads, t)
+	if w.threads++; w.filter != nil {
+		w.tables.Threads = append(w.tables.Threads, t)
+	}
+	return w.threads
 }
 
 // RenameThread changes the name of a Thread.
@@ -193,7 +203,9 @@ func (w *Writer) RenameThread(id ThreadID, name string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.record(recordThreadName, uint64(id), w.text(name))
-	w.tables.Threads[id].Name = name
+	if w.filter != nil {
+		w.tables.Threads[id].Name = name
+	}
 }
 
 // AddMapping adds a Mapping. Its Until is given by EndMapping.
@@ -201,8 +213,8 @@ func (w *Writer) AddMapping(m Mapping) MappingID {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.record(recordMapping, uint64(m.Process), uint64(m.Module), m.Start, m.End-m.Start, m.Bias, uint64(m.Since))
-	m.Until = 0
-	return add[MappingID](&w.tables.Mappings, m)
+	w.mappings++
+	return w.mappings
 }
 
 // EndMapping says when a Mapping's code went away.
@@ -210,7 +222,6 @@ func (w *Writer) EndMapping(id MappingID, until time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.record(recordMappingEnd, uint64(id), uint64(until))
-	w.tables.Mappings[id].Until = until
 }
 
 // AddSample adds a Sample.
@@ -275,8 +286,8 @@ func (w *Writer) Flush() error {
 }
 
 // Close marks the profile as finished and flushes it. It does not close the
-// output. It returns the profile without its samples and code bytes, and the
-// totals of those samples over all threads, which is enough for a summary.
+// output. It returns the profile without its samples, tasks, mappings and code bytes,
+// and the totals of those samples over all threads, which is enough for a summary.
 func (w *Writer) Close() (*Profile, []Tally, error) {
 	w.mu.Lock()
 	w.record(recordEnd)

@@ -1,8 +1,8 @@
 //go:build linux
 
 // Command bench runs unspool beside its peers, and prints the tables that
-// docs/performance.md holds. Arguments pick groups: record, walk, names, stack
-// and accuracy.
+// docs/performance.md holds. Arguments pick groups: record, walk, names, stack,
+// sample, perfdata and accuracy, and soak, which runs only if it is named.
 package main
 
 import (
@@ -64,8 +64,11 @@ func main() {
 	for _, group := range []struct {
 		name string
 		run  func()
-	}{{"record", b.record}, {"walk", b.walk}, {"names", b.names}, {"stack", b.stack}, {"accuracy", b.accuracy}} {
-		if len(os.Args) == 1 || slices.Contains(os.Args[1:], group.name) {
+	}{
+		{"record", b.record}, {"walk", b.walk}, {"names", b.names}, {"stack", b.stack},
+		{"sample", b.sample}, {"perfdata", b.perfData}, {"accuracy", b.accuracy}, {"soak", b.soak},
+	} {
+		if len(os.Args) == 1 && group.name != "soak" || slices.Contains(os.Args[1:], group.name) {
 			group.run()
 		}
 	}

@@ -6,12 +6,15 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/unspool/unspool/internal/live"
 )
 
 // A usage is what a command took, in seconds and megabytes.
@@ -41,7 +44,8 @@ func (b *bench) timed(prepare, command string) usage {
 	return runs[1]
 }
 
-// recorder measures a command apart from its children, which rusage cannot do.
+// recorder measures a command apart from its children, which rusage cannot do. If
+// it is the front of a recording, the process behind it counts too.
 func (b *bench) recorder(command string) usage {
 	var u usage
 	cmd := b.Command("exec " + command)
@@ -49,24 +53,44 @@ func (b *bench) recorder(command string) usage {
 	cmd.Stderr = &stderr
 	start := time.Now()
 	b.check(cmd.Start())
-	pid := cmd.Process.Pid
-	for info := new(unix.Siginfo); info.Signo == 0; time.Sleep(20 * time.Millisecond) {
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-		if _, rest, found := bytes.Cut(status, []byte("VmHWM:")); found {
-			_, _ = fmt.Sscan(string(rest), &u.memory)
-		}
-		b.check(unix.Waitid(unix.P_PID, pid, info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil))
+	pids := []int{cmd.Process.Pid}
+	if strings.HasPrefix(command, "./unspool record") {
+		pids = append(pids, behindFront(pids[0]))
+		b.check(cmd.Process.Signal(unix.SIGSTOP)) // so that it does not reap the other
 	}
-	// A process's CPU clock can be read until it is reaped.
-	const cpuClockSched = 2
-	var own unix.Timespec
-	b.check(unix.ClockGettime(int32(^pid<<3|cpuClockSched), &own))
+	for _, pid := range slices.Backward(pids) {
+		var kilobytes float64
+		for s := live.StatusOf(pid); !s.Ended() || s.Number("Threads") > 1; s = live.StatusOf(pid) {
+			_, _ = fmt.Sscan(s.Field("VmHWM"), &kilobytes)
+			if pid == pids[0] {
+				b.check(cmd.Process.Signal(unix.SIGCONT))
+			}
+			time.Sleep(20 * time.Millisecond)
+		}
+		// A process's CPU clock can be read until it is reaped.
+		const cpuClockSched = 2
+		var own unix.Timespec
+		b.check(unix.ClockGettime(int32(^pid<<3|cpuClockSched), &own))
+		u.cpu, u.memory = u.cpu+float64(own.Nano())/1e9, u.memory+kilobytes*1024/1e6
+	}
 	if err := cmd.Wait(); err != nil {
 		b.Fatalf("%s: %v\n%s", command, err, &stderr)
 	}
-	u.wall, u.cpu, u.memory = time.Since(start).Seconds(), float64(own.Nano())/1e9, u.memory*1024/1e6
+	u.wall = time.Since(start).Seconds()
 	u.childCPU = (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds() - u.cpu
 	return u
+}
+
+func behindFront(front int) int {
+	for ; ; time.Sleep(time.Millisecond) {
+		tids, _ := live.Threads(front)
+		for _, tid := range tids {
+			pid, _ := strconv.Atoi(strings.TrimSpace(live.ThreadFile(front, tid, "children")))
+			if live.ThreadFile(pid, pid, "comm") == "recorder" {
+				return pid
+			}
+		}
+	}
 }
 
 // treeCPU returns the CPU time of a command and of the helpers that it does not

@@ -9,10 +9,11 @@ import (
 
 	"github.com/unspool/unspool/internal/oracle"
 	"github.com/unspool/unspool/internal/source"
+	"github.com/unspool/unspool/internal/testprog"
 )
 
 const (
-	compile   = "clang++-19 -std=c++17 -O2 -c heavy.cc -o /dev/null"
+	compile   = testprog.Compile
 	interpret = `python3.11d -c 'import json; [len(json.loads(json.dumps([{"k": i} for i in range(1000)]))) for _ in range(6000)]'`
 )
 
@@ -28,12 +29,21 @@ func (b *bench) perfEvents() []*source.Event {
 
 type recording struct {
 	usage
-	Samples, Complete, Lost int
+	Samples, Lost int
+	Sampler       string
 }
 
 func (b *bench) recordWithUnspool(command string) recording {
-	r := recording{usage: b.recorder("./unspool record -e cpu-clock -- " + command)}
-	b.check(json.Unmarshal([]byte(b.Run("./unspool report --json --top 1")), &r))
+	used := b.recorder("./unspool record -e cpu-clock -- " + command)
+	r := b.readProfile(defaultProfile)
+	r.usage = used
+	return r
+}
+
+const defaultProfile = "profile.unspool"
+
+func (b *bench) readProfile(file string) (r recording) {
+	b.check(json.Unmarshal([]byte(b.Run("./unspool report --json --top 1 "+file)), &r))
 	return r
 }
 
@@ -46,7 +56,6 @@ func (b *bench) record() {
 	row("`clang++ -O2`: complete stacks among perf's samples", percent(same.OursComplete, same.Samples),
 		"perf: "+percent(same.PerfComplete, same.Samples), "as many", same.OursComplete >= same.PerfComplete)
 	row("the same return addresses, where both are complete", fmt.Sprintf("%d of %d", same.Same, same.Both), "perf", "all", same.Same == same.Both)
-	row("complete stacks in a run of its own", percent(cold.Complete, cold.Samples), "", "", true)
 	ours, theirs := float64(len(b.Read("profile.unspool")))/1e6, float64(len(b.Read("perf.data")))/1e6
 	row("file size", fmt.Sprintf("%.1f MB", ours), fmt.Sprintf("perf: %.0f MB (%.0fx)", theirs, theirs/ours), "100x", theirs >= 100*ours)
 

@@ -40,6 +40,9 @@ const (
 	InGoLeaf = InInnerC + ";goLeaf" + cToGo + "main.goLeaf"
 )
 
+// Compile needs a copy of examples/heavy.cc.
+const Compile = "clang++-19 -std=c++17 -O2 -c heavy.cc -o /dev/null"
+
 const buildDeep = "gcc -O2 -pthread deep.c -o deep"
 
 // The workloads.
@@ -61,7 +64,7 @@ var (
 		"Go's own switches", GoModule + "go build -ldflags=-s -o switches ./goswitch", "./switches $((UNITS / 4))",
 		nil, goRoots,
 	}
-	Clang = Workload{"`clang++ -O2`", "", "clang++-19 -std=c++17 -O2 -c heavy.cc -o /dev/null", nil, []string{"START;main;...", "*;_dl_start_user;...", "START;exit;...", "START;__run_exit_handlers;...", "*;_start;_dl_start;...", "*;_start;__libc_start_main*;..."}}
+	Clang = Workload{"`clang++ -O2`", "", Compile, nil, []string{"START;main;...", "*;_dl_start_user;...", "START;exit;...", "START;__run_exit_handlers;...", "*;_start;_dl_start;...", "*;_start;__libc_start_main*;..."}}
 )
 
 // A Score counts samples. Those that are neither right nor wrong are marked incomplete.

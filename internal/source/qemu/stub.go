@@ -29,6 +29,8 @@ type stub struct {
 	incoming chan string
 	// visitors are the threads that are in the stub.
 	visitors []visitor
+	// leaving is the thread that was resumed last.
+	leaving int
 	// hangUp asks to close the connection in place of resuming a thread.
 	hangUp, closed bool
 }
@@ -115,6 +117,7 @@ func (s *stub) serve(message string, swallow judge) {
 	if s.note(message); len(s.visitors) == 0 || s.closed {
 		return
 	}
+	s.awaitLeaving()
 	alone := len(s.incoming) == 0
 	s.judge(&s.visitors[0], swallow, func(into *unwind.Snapshot) bool {
 		var answer string
@@ -148,8 +151,20 @@ func (s *stub) judge(v *visitor, swallow judge, registers func(*unwind.Snapshot)
 	}
 }
 
+// awaitLeaving must come before any packet. A thread acknowledges one before it
+// acts on it, and two that act at once bring the emulator down. It blocks every
+// signal for as long as it is in the stub.
+func (s *stub) awaitLeaving() {
+	for deadline := time.Now().Add(time.Second); s.leaving != 0 && time.Now().Before(deadline); time.Sleep(50 * time.Microsecond) {
+		if status := live.StatusOf(s.leaving); !hasSignal(status, "SigBlk") || !strings.HasPrefix(status.Field("State"), "R") {
+			break
+		}
+	}
+	s.leaving = 0
+}
+
 func (s *stub) resume(v visitor) {
-	if v.signal == 0 {
+	if s.leaving = v.tid; v.signal == 0 {
 		_ = s.conn.Send("c")
 	} else {
 		_ = s.conn.Send("C%02x", v.signal)
@@ -174,6 +189,7 @@ func (s *stub) untangle(swallow judge) {
 				s.visitors = s.visitors[1:]
 			}
 		}
+		s.awaitLeaving()
 		for _, h := range held {
 			h.Release()
 		}
@@ -183,6 +199,7 @@ func (s *stub) untangle(swallow judge) {
 // settle makes the list of visitors true. One may have left on an answer that was
 // meant for another, or stayed in spite of its own, or have had its packet garbled.
 func (s *stub) settle() {
+	s.awaitLeaving()
 	for more := true; more && !s.closed; more = len(s.incoming) > 0 {
 		for len(s.incoming) > 0 {
 			s.note(<-s.incoming)
@@ -191,26 +208,23 @@ func (s *stub) settle() {
 	}
 }
 
-// awaitInStub gives up on a thread that runs for so long that it must have left.
+// awaitInStub waits until a thread has either left, or gone to sleep.
 func (s *stub) awaitInStub(tid int) bool {
-	for deadline := time.Now().Add(20 * time.Millisecond); time.Now().Before(deadline); time.Sleep(50 * time.Microsecond) {
-		if inStub, asleep := s.whereIs(tid); asleep {
-			return inStub
-		}
-	}
-	return false
+	s.leaving = tid
+	s.awaitLeaving()
+	return s.isInStub(tid)
 }
 
-func (s *stub) whereIs(tid int) (inStub, asleep bool) {
+func (s *stub) isInStub(tid int) bool {
 	fields := strings.Fields(live.ThreadFile(s.pid, tid, "syscall"))
-	return len(fields) > 2 && fields[1] == s.descriptor, len(fields) != 1
+	return len(fields) > 2 && fields[1] == s.descriptor
 }
 
 // rescue resumes the threads that wait in the stub with no packet on its way. What
 // their signals were cannot be known.
 func (s *stub) rescue(swallow judge) {
 	tids, _ := live.Threads(s.pid)
-	stuck := slices.DeleteFunc(tids, func(tid int) bool { inStub, _ := s.whereIs(tid); return !inStub })
+	stuck := slices.DeleteFunc(tids, func(tid int) bool { return !s.isInStub(tid) })
 	if len(stuck) == 0 || s.closed {
 		return
 	}
