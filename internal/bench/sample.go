@@ -77,10 +77,11 @@ func (b *bench) gaps(commands ...string) (microseconds, percent []float64) {
 
 func (b *bench) timeTaken() {
 	const record, gaps = "./unspool record -e cpu-clock --sampler ", " ./gaps 1000 999"
-	gap, lost := b.gaps(gaps+" timer", record+"bpf"+gaps, asNobody+record+"perf"+gaps, "./gaps 1000 249", asNobody+record+"ptrace ./gaps 1000 249")
+	gap, lost := b.gaps(gaps+" timer", record+"bpf"+gaps, asNobody+record+"perf"+gaps, "./gaps 1000 249", asNobody+record+"ptrace ./gaps 1000 249",
+		"perf record -q -N -B -e cpu-clock:u -F 999 -m 4M --call-graph dwarf,65528 -o /dev/null"+gaps)
 	for i, name := range []string{"bpf", "perf"} {
 		row("Time that a sample takes from the target, 24 KB stack: "+name, fmt.Sprintf("%.1f µs (%.2fx)", gap[i+1], gap[i+1]/gap[0]),
-			fmt.Sprintf("a bare timer: %.1f µs", gap[0]), "1.3x", gap[i+1] <= 1.3*gap[0])
+			fmt.Sprintf("a bare timer: %.1f µs; perf with 64 KB: %.1f µs", gap[0], gap[5]), "1.3x", gap[i+1] <= 1.3*gap[0])
 	}
 	row("the same: ptrace at 249 Hz", fmt.Sprintf("%.0f µs, %.1f%% of its time", gap[4], lost[4]-lost[3]), "", "3%", lost[4]-lost[3] < 3)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync/atomic"
 	"time"
 
@@ -31,6 +32,9 @@ func (o *recordOptions) run(command []string) error {
 	target, err := o.findTarget(command, &choice)
 	if err != nil {
 		return err
+	}
+	if o.sysroot != "" {
+		o.debugDirs = append(o.debugDirs, filepath.Join(o.sysroot, "usr/lib/debug"))
 	}
 	downloads, endDownloads := context.WithCancel(context.Background())
 	defer endDownloads()

@@ -97,6 +97,8 @@ func TestOnDebiansKernels(t *testing.T) {
 			)
 			steps := map[string]string{
 				"perf":     record + "--sampler perf ./tour 500",
+				"ptrace":   "unspool record --sampler ptrace ./tour 500",
+				"stack":    stay + "unspool stack $!; kill $!",
 				"user":     fmt.Sprintf(paranoid, 2) + "su user -c '" + record + "./tour 500'",
 				"all":      stay + record + "--all --duration 3s; kill $!",
 				"all-user": fmt.Sprintf(paranoid, 2) + "su user -c 'unspool record --all'",
@@ -120,6 +122,8 @@ func TestOnDebiansKernels(t *testing.T) {
 
 			stacksOf("perf", "perf sampler").expectTour()
 			stacksOf("user", "user space only, perf").expectTour()
+			stacksOf("ptrace", "ptrace sampler").expectTour()
+			expectText(t, out["stack"], " outer at ", " main at ")
 			stacksOf("all").expectChain("tour;*start;*;*;main;outer;middle_[i];inner")
 			if all := s.parseFolded(out["all.folded"]); all.Count("tour;...;clock;...;*_[k]")+all.Count("*;...;*sys*_[k];...") == 0 {
 				t.Errorf("no kernel frame is named:\n%v", all)

@@ -4,6 +4,7 @@ package sampler
 
 import (
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/unspool/unspool/internal/capture"
@@ -91,10 +92,14 @@ func (m *mixed) Capture(pid int, recipe capture.Recipe) {
 
 func (m *mixed) handOver(pid int) {
 	name := live.ThreadFile(pid, pid, "comm")
-	if m.handed[pid] != nil || name == "" {
+	if m.handed[pid] != nil || name == "" || pid == os.Getpid() {
 		return
 	}
-	if err := ptrace.Allowed(pid); err != nil {
+	err := errCannotHide
+	if ptrace.CanHide {
+		err = ptrace.Allowed(pid)
+	}
+	if err != nil {
 		m.notes = append(m.notes, fmt.Sprintf("the stacks of %s need the ptrace sampler, but %v", name, err))
 		return
 	}

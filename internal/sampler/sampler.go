@@ -196,8 +196,9 @@ func (s *Sampler) openKernel(withBPF bool) (err error) {
 	if withBPF {
 		s.Header.Sampler = "bpf"
 	}
-	// A stop comes after some time, so it cannot stand for page faults, say.
-	if o.Method == "auto" && event.Unit != profile.Events {
+	// A stop comes after some time, so it cannot stand for page faults, say. And nobody
+	// who watches a whole machine expects its processes to be stopped.
+	if o.Method == "auto" && event.Unit != profile.Events && !o.Scope.All {
 		s.Source = newMixed(k, cmp.Or(o.Rate, stopRate))
 	}
 	return nil
@@ -218,10 +219,18 @@ func (s *Sampler) clockHeader(name string) error {
 	return nil
 }
 
+var errCannotHide = fmt.Errorf("on %s a stop can make a system call return early, so ptrace is used only with --sampler ptrace", runtime.GOARCH)
+
 func (s *Sampler) openPtrace() error {
 	o := &s.options
 	if o.Scope.All {
 		return errors.New("--all works with neither --wall nor the ptrace sampler, which would have to stop every process; use --pid or --cgroup")
+	}
+	if o.Wall && !ptrace.CanHide {
+		return errors.New("--wall needs x86-64")
+	}
+	if o.Method != "ptrace" && !ptrace.CanHide {
+		return errCannotHide
 	}
 	pids := o.Scope.PIDs
 	if len(pids) == 0 {

@@ -8,6 +8,7 @@ package ptrace
 
 import (
 	"debug/elf"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -15,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/internal/format/elfcore"
 	"github.com/unspool/unspool/internal/live"
 	"github.com/unspool/unspool/unwind"
@@ -37,17 +39,29 @@ func wait(tid int) (status unix.WaitStatus, err error) {
 
 var errForeign = errors.New("is running code of another architecture")
 
-// Registers reads a stopped thread's registers into s.
-func Registers(tid int, s *unwind.Snapshot) error {
-	buffer := make([]byte, 512)
+func registerSet(tid int, kind elf.NType, buffer []byte) ([]byte, error) {
 	vector := unix.Iovec{Base: &buffer[0]}
 	vector.SetLen(len(buffer))
-	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GETREGSET, uintptr(tid), uintptr(elf.NT_PRSTATUS), uintptr(unsafe.Pointer(&vector)), 0, 0)
+	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GETREGSET, uintptr(tid), uintptr(kind), uintptr(unsafe.Pointer(&vector)), 0, 0)
 	if errno != 0 {
-		return os.NewSyscallError("ptrace", errno)
+		return nil, os.NewSyscallError("ptrace", errno)
 	}
-	if !elfcore.Registers(live.Native, buffer[:vector.Len], s) {
+	return buffer[:vector.Len], nil
+}
+
+// Registers reads a stopped thread's registers into s.
+func Registers(tid int, s *unwind.Snapshot) error {
+	data, err := registerSet(tid, elf.NT_PRSTATUS, make([]byte, 512))
+	if err != nil {
+		return err
+	}
+	if !elfcore.Registers(live.Native, data, s) {
 		return fmt.Errorf("thread %d %w", tid, errForeign)
+	}
+	if live.Native == arch.ARM64 {
+		if data, err := registerSet(tid, unix.NT_ARM_TLS, data[:8]); err == nil {
+			s.ThreadPointer = binary.NativeEndian.Uint64(data)
+		}
 	}
 	return nil
 }

@@ -73,9 +73,6 @@ const maxTakers = 1024
 
 // Allowed returns why a process may not be sampled, or with zero why no child may.
 func Allowed(pid int) error {
-	if !CanHide {
-		return errors.New("the ptrace sampler needs x86-64, as other kernels do not let it hide its stops from the target")
-	}
 	const noSuchThread = 1<<31 - 1
 	if err := request(unix.PTRACE_SEIZE, noSuchThread, 0, 0); !errors.Is(err, unix.ESRCH) {
 		return fmt.Errorf("ptrace is denied (%w), probably by a seccomp filter; in a container, allow that system call or add CAP_SYS_PTRACE", errors.Unwrap(err))

@@ -5,6 +5,7 @@ package ptrace
 import (
 	"errors"
 	"os"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -51,15 +52,27 @@ type childInfo struct {
 	_           [104]byte
 }
 
+// awaitAwake is for a tracee that is on another CPU. It will stop within
+// microseconds, and going to sleep would keep it waiting for longer than that.
+func (t *tracee) awaitAwake() stop {
+	const patience = 30 * time.Microsecond
+	var info childInfo
+	for began := live.Now(); info.pid == 0 && live.Now()-began < patience; {
+		_ = unix.Waitid(unix.P_ALL, 0, (*unix.Siginfo)(unsafe.Pointer(&info)), anyTracee|unix.WNOWAIT|unix.WNOHANG, nil)
+	}
+	return t.await()
+}
+
+const anyTracee = unix.WEXITED | unix.WALL | unix.WNOTHREAD
+
 // await waits for any tracee, as exec can change a thread's id. It leaves the stop
 // unconsumed, so the kernel would pass a signal on even if this process died now.
 func (t *tracee) await() stop {
 	const trapped = 4 // CLD_TRAPPED
 	var info childInfo
-	const flags = unix.WEXITED | unix.WALL | unix.WNOTHREAD
 	err := error(unix.EINTR)
 	for errors.Is(err, unix.EINTR) {
-		err = unix.Waitid(unix.P_ALL, 0, (*unix.Siginfo)(unsafe.Pointer(&info)), flags|unix.WNOWAIT, nil)
+		err = unix.Waitid(unix.P_ALL, 0, (*unix.Siginfo)(unsafe.Pointer(&info)), anyTracee|unix.WNOWAIT, nil)
 	}
 	if err != nil {
 		return ended
@@ -69,7 +82,7 @@ func (t *tracee) await() stop {
 		// Its parent is told only after its tracer. This process's own command
 		// is collected where it was started.
 		if s := live.StatusOf(t.tid); s.Number("PPid") != os.Getpid() || s.Number("Tgid") != t.tid {
-			_ = unix.Waitid(unix.P_PID, t.tid, new(unix.Siginfo), flags, nil)
+			_ = unix.Waitid(unix.P_PID, t.tid, new(unix.Siginfo), anyTracee, nil)
 		}
 		return ended
 	case info.why == int32(unix.SIGTRAP)|unix.PTRACE_EVENT_STOP<<8:
@@ -95,7 +108,7 @@ func (t *tracee) release() {
 // cannot make a system call fail or end early, and reports whether it did. The
 // caller must be on a thread that has no children.
 func SignalUnlessWaiting(pid, tid int, signal unix.Signal) bool {
-	if Allowed(0) != nil {
+	if !CanHide || Allowed(0) != nil {
 		return unix.Tgkill(pid, tid, signal) == nil
 	}
 	target, err := seize(tid)

@@ -63,11 +63,26 @@ func (t *taker) run() {
 
 func (t *taker) take() {
 	switch state := t.thread.Look(); {
-	case state == watch.Running:
+	case state == watch.Running && !t.aboutToExec():
 		t.takeStopped()
 	case state == watch.Asleep && t.options.Wall:
 		t.takeAsleep()
 	}
+}
+
+// aboutToExec reports whether a thread is a new child that has not called exec. If
+// it did so with an ordinary user attached, a setuid program would lose its rights.
+func (t *taker) aboutToExec() bool {
+	const flags, forkedOnly, usualDelay = 9, 0x40, 3 * time.Millisecond
+	if t.thread.TID != t.thread.Process.PID || t.thread.Used() > usualDelay || os.Geteuid() == 0 {
+		return false
+	}
+	stat := t.thread.StatFields()
+	if stat == nil {
+		return true
+	}
+	bits, _ := strconv.ParseUint(stat[flags], 10, 64)
+	return bits&forkedOnly != 0
 }
 
 func (t *taker) takeStopped() {
@@ -76,7 +91,11 @@ func (t *taker) takeStopped() {
 		t.denied = errors.Is(err, os.ErrPermission) && !live.StatusOf(t.thread.TID).Ended()
 		return
 	}
-	why := target.await()
+	await := target.await
+	if t.thread.OnCPU {
+		await = target.awaitAwake
+	}
+	why := await()
 	if why == ended {
 		return
 	}

@@ -18,8 +18,9 @@ import (
 type Thread struct {
 	TID     int
 	Process *Process
-	// Name is as of the last Look.
-	Name string
+	// Name and OnCPU are as of the last Look.
+	Name  string
+	OnCPU bool
 	// Busy is set by a sampler while another goroutine has the Thread. The Watcher
 	// then leaves it alone.
 	Busy bool
@@ -130,10 +131,10 @@ func (t *Thread) Look() State {
 	name, _, _ := strings.Cut(strings.TrimPrefix(string(s), "Name:\t"), "\n")
 	t.Name = nameEscapes.Replace(name)
 	yields, evicted := s.Number("voluntary_ctxt_switches"), s.Number("nonvoluntary_ctxt_switches")
-	switch onCPU := t.runs > yields+evicted || t.runs == 0; {
+	switch t.OnCPU = t.runs > yields+evicted; {
 	case !strings.HasPrefix(s.Field("State"), "R"):
 		t.state = Asleep
-	case onCPU || evicted != t.evicted:
+	case t.OnCPU || t.runs == 0 || evicted != t.evicted:
 		t.state = Running
 	case yields != t.yields || t.state != Running:
 		// Some kernels miscount runs, so one that keeps using CPU time is running.
@@ -152,6 +153,9 @@ func (t *Thread) Look() State {
 func (t *Thread) Unchanged() bool { return t.refresh() && t.usage == t.looked }
 
 var nameEscapes = strings.NewReplacer(`\n`, "\n", `\\`, `\`)
+
+// Used returns the thread's CPU time.
+func (t *Thread) Used() time.Duration { return t.cpu }
 
 // Owed returns the CPU time that no sample stands for yet.
 func (t *Thread) Owed() time.Duration { return max(0, t.cpu-t.paid) }
