@@ -20,9 +20,8 @@ var users = []struct {
 	target       float64
 }{{"root", "", 99.9}, {"user", asNobody, 99}, {"perf denied", asNobody + "./deny ", 99}}
 
-// recordAs returns what the command printed.
-func (b *bench) recordAs(prefix, command string) string {
-	return b.Run(prefix + "./unspool record -e cpu-clock -- " + command + " 2>/dev/null")
+func (b *bench) recordAs(prefix, command string) {
+	b.Run(prefix + "./unspool record -e cpu-clock -- " + command + " 2>/dev/null")
 }
 
 func (b *bench) folded() testprog.Stacks {

@@ -73,16 +73,17 @@ func (s *Sampler) mapRings(cpus int) error {
 }
 
 func (s *Sampler) mapRing(r *ring, size int) (err error) {
-	if r.holdsSamples && s.options.Copier != nil {
+	switch {
+	case r.holdsSamples && s.options.Copier != nil:
 		size = min(size, largestWithoutStacks)
 		r.attr.Wakeup = uint32(size / 8)
-	} else if r.holdsSamples {
+	case r.holdsSamples:
 		// Waking costs as much as walking 20 samples, so let them gather. The
 		// rest of the ring must last while the reader waits for a CPU.
 		const sampleSize, patience = 64 << 10, 30 * time.Millisecond
 		reserve := int(time.Duration(r.attr.Sample)*patience/time.Second) * sampleSize
 		r.attr.Wakeup = uint32(min(max(size-reserve, size/4), size/2))
-	} else {
+	default:
 		size = min(size/4, largestTaskLog)
 	}
 	if r.fd, err = s.open(&r.attr, s.options.Starter, r.cpu, 0); err != nil {

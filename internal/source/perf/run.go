@@ -58,11 +58,12 @@ func (s *Sampler) Run(sink source.Sink) error {
 			s.Exclusively(func() { done, s.lookSoon = s.lookSoon && wait > firstLook, false })
 			return done
 		})
-		if err == nil {
+		switch {
+		case err == nil:
 			wait = firstLook * 2 / 3
-		} else if !errors.Is(err, os.ErrDeadlineExceeded) {
+		case !errors.Is(err, os.ErrDeadlineExceeded):
 			return err
-		} else if !time.Now().Before(tick) {
+		case !time.Now().Before(tick):
 			tick = time.Now().Add(source.TickPeriod)
 			s.Exclusively(func() {
 				s.attachNewcomers()

@@ -164,9 +164,11 @@ func (w *Watcher) poll(p *Process, now time.Duration) {
 func (w *Watcher) Due(now time.Duration, take func(*Thread)) {
 	for _, p := range w.Processes {
 		for _, t := range p.active {
+			if t.Busy || now < t.NotBefore || t.Dormant() {
+				continue
+			}
 			// The time of a thread that keeps its CPU is updated only at the kernel's ticks.
-			due := t.lastActive >= now || t.eager || t.Owed() >= w.Period
-			if due && !t.Busy && now >= t.NotBefore && !t.Dormant() {
+			if t.lastActive >= now || t.eager || t.Owed() >= w.Period {
 				if t.eager = false; t.Look() == Running {
 					take(t)
 				}
