@@ -26,11 +26,12 @@ func (c *collector) addTasks(memory unwind.Memory) {
 	}
 	slices.SortFunc(places, func(a, b place) int { return cmp.Compare(a.sp, b.sp) })
 
+	// A plug-in has a copy of the runtime's code, but uses the program's data.
+	var failure error
+	found := false
 	for _, runtime := range c.code.Runtimes {
 		tasks, err := runtime.Tasks(memory)
-		if err != nil {
-			c.problems = append(c.problems, err)
-		}
+		failure, found = cmp.Or(failure, err), found || len(tasks) > 0
 		for i := range tasks {
 			task := &tasks[i]
 			at, _ := slices.BinarySearchFunc(places, task.StackStart+1, func(p place, sp uint64) int { return cmp.Compare(p.sp, sp) })
@@ -41,6 +42,9 @@ func (c *collector) addTasks(memory unwind.Memory) {
 				c.walks = append(c.walks, c.walkParked(task))
 			}
 		}
+	}
+	if !found && failure != nil {
+		c.problems = append(c.problems, failure)
 	}
 }
 

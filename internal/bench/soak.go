@@ -11,9 +11,10 @@ import (
 )
 
 // soak records 500 threads and a stream of short processes, with the three
-// samplers at once, and compares the recorder early on and at the end.
+// samplers at once, and compares the recorder at half time and at the end. The first
+// minutes fill its caches, which are bounded.
 func (b *bench) soak() {
-	const workload = `bash -c './crowd 500 1000000 4000 & while ((SECONDS < 605)); do ls /usr >/dev/null; sleep 0.01; done; kill $!'`
+	const workload = `bash -c './crowd 500 1000000 4000 & while ((SECONDS < 605)); do ls /usr >/dev/null; done; kill $!'`
 	b.Run("gcc deny.c -o deny; gcc -O2 -pthread crowd.c -o crowd")
 	var recorders []*exec.Cmd
 	for i, u := range users {
@@ -33,11 +34,11 @@ func (b *bench) soak() {
 		}
 		return sizes
 	}
-	early, late := measure(2*time.Minute), measure(8*time.Minute)
+	early, late := measure(5*time.Minute), measure(5*time.Minute)
 	for i, cmd := range recorders {
 		b.check(cmd.Wait())
 		r := b.readProfile(fmt.Sprint("soak", i))
-		row("500 threads and short processes, after 2 and 10 minutes: "+r.Sampler,
+		row("500 threads and short processes, after 5 and 10 minutes: "+r.Sampler,
 			fmt.Sprintf("%d and %d MB, %d and %d open files, %d of %d lost", early[i].kilobytes/1000, late[i].kilobytes/1000, early[i].files, late[i].files, r.Lost, r.Samples),
 			"", "no leak, none lost", r.Lost == 0 && late[i].kilobytes < early[i].kilobytes*5/4 && late[i].files < early[i].files*5/4)
 	}

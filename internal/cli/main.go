@@ -38,7 +38,11 @@ func Main(args []string) int {
 	root.AddCommand(recordCommand(), reportCommand(), exportCommand(), stackCommand(), checkCommand(), symbolizeCommand())
 	root.SetArgs(args)
 
-	err := root.Execute()
+	return conclude(root.Execute())
+}
+
+// conclude prints a command's error, and returns its exit status.
+func conclude(err error) int {
 	if err == nil {
 		return 0
 	}

@@ -49,6 +49,15 @@ func TestGoAndCInEveryKindOfBuild(t *testing.T) {
 			s.expectKnownChains(&testprog.GoAndC)
 		})
 	}
+	t.Run("plugin", func(t *testing.T) {
+		s := newScene(t, `mkdir host; sed -i 's/^func main/func main() {}\nfunc Run/' goswitch/main.go
+			echo 'package main; import "plugin"; func main() { p, _ := plugin.Open("./p.so"); f, _ := p.Lookup("Run"); f.(func())() }' >host/main.go;`+
+			goBuild("go", "-buildmode=plugin -o p.so ./goswitch; go build -o switches ./host"))
+		s.as(users[0], "unspool record -- ./switches 200")
+		if stacks := s.folded(""); stacks.Count("*;runtime.goexit;runtime.main;main.main;*Run;...;runtime.systemstack;...") == 0 || stacks.Count("*;[incomplete*;...") > enough {
+			t.Errorf("got:\n%v", stacks)
+		}
+	})
 	t.Run("c-shared", func(t *testing.T) {
 		s := newScene(t, goBuild("go", "-buildmode=c-shared -o libcalls.so ./gocgo")+`
 			echo 'void c_outer(int); int main(void) { c_outer(150); return 0; }' | gcc -xc - -o calls -L. -lcalls -Wl,-rpath,"$PWD"`)

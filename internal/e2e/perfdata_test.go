@@ -112,6 +112,18 @@ func TestPerfDataUsesOnlyTheBinaryThatRan(t *testing.T) {
 	}
 }
 
+func TestPerfDataOfABinaryThatChanged(t *testing.T) {
+	const builds = buildChain + "sed s/leaf/impostor/ chain.c >other.c; gcc -O2 -g other.c -o other;"
+	s := newScene(t, builds+withStacks+"sh -c './chain; rm chain; cp other chain; ./chain'")
+	if stacks := s.folded("perf.data"); stacks.Count("...;impostor_[i]") < enough || stacks.Count("chain;[incomplete: binary not readable];chain+*") < enough {
+		t.Errorf("the two builds were not told apart:\n%v", stacks)
+	}
+	s.Run(builds + withStacks + "-o - ./chain >piped; sleep 0.05; cp other chain")
+	if stacks := s.folded("piped"); stacks.Count("...;chain+*") < enough {
+		t.Errorf("the build that was copied over it was used:\n%v", stacks)
+	}
+}
+
 func TestCutOrDamagedPerfData(t *testing.T) {
 	for name, flags := range map[string]string{"file": "./chain", "piped zstd": "-z -m 128K -o - sh -c 'for i in 1 2 3 4 5 6; do ./chain; done' >perf.data"} {
 		t.Run(name, func(t *testing.T) {

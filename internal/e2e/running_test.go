@@ -137,4 +137,6 @@ func TestUnspoolInsideAContainer(t *testing.T) {
 	w := testprog.GoAndC
 	s := newScene(t, w.Build+"; unshare --mount --pid --fork --mount-proc unspool record --sampler bpf -- ./calls 150")
 	s.expectKnownChains(&w)
+	s.Run("unshare --mount --pid --fork --mount-proc unspool record --sampler bpf -- unshare --pid --fork ./calls 150")
+	s.folded("--process calls").expect("...;c_inner;c_spin", "calls;"+testprog.InInnerC+";c_spin")
 }

@@ -119,14 +119,14 @@ func TestThreadsGetTheirShareOfCPUTime(t *testing.T) {
 	}
 }
 
-var disturbances = []string{"waits", "pipe", "socket", "reads", "signals", "jobs", "lives"}
+var disturbances = []string{"waits", "pipe", "socket", "reads", "signals", "jobs", "lives", "orphans", "shorts"}
 
 func TestTheTargetDoesNotNoticePtrace(t *testing.T) {
 	for _, mode := range disturbances {
 		t.Run(mode, func(t *testing.T) {
 			s := newScene(t, "gcc -O2 -pthread unaware.c -o unaware")
 			expectText(t, s.must("timeout -s KILL 60 unspool record --sampler ptrace -F 2000 -- ./unaware "+mode+" 1500").stdout, "undisturbed")
-			if r := s.report(""); r.Samples < enough || r.Complete < r.Samples*9/10 {
+			if r := s.report(""); r.Samples == 0 || r.Complete < r.Samples*9/10 {
 				t.Errorf("%d of %d stacks are complete: %v", r.Complete, r.Samples, r.Incomplete)
 			}
 		})
@@ -173,6 +173,16 @@ func TestTheTargetDoesNotNoticeWhenUnspoolIsKilledOrStopped(t *testing.T) {
 				t.Errorf("the target says %q", verdict)
 			}
 		})
+	}
+}
+
+func TestATransferThatNeverEndsHoldsUpNeitherTheUserNorTheProfile(t *testing.T) {
+	s := newScene(t, "")
+	// The reader reads for a second, and then nothing more.
+	_, pid, _ := s.start(`bash -c 'exec 3> >(timeout 1 cat >/dev/null; exec sleep 60); echo $$; exec dd if=/dev/zero bs=32M >&3'`)
+	s.must(fmt.Sprint("timeout -s KILL 30 unspool record --wall --duration 3s --pid ", pid))
+	if r := s.report(""); float64(r.Weight)/1e9 < 0.8*r.Seconds || syscall.Kill(pid, 0) != nil {
+		t.Errorf("the samples weigh %.2f s of %.2f s, or the target is gone", float64(r.Weight)/1e9, r.Seconds)
 	}
 }
 

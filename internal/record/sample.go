@@ -92,16 +92,19 @@ func (p *Pipeline) walk(s *source.Sample, thread *thread) (unwind.Node, unwind.S
 // whatever the frame pointer holds, so it is cut where it leaves the code.
 func (p *Pipeline) chain(pcs []uint64) (node unwind.Node, stop unwind.Stop) {
 	p.sites, stop = p.sites[:0], unwind.ChainEnds
+	returning := false
 	for i, value := range pcs {
-		pc := unwind.NewPC(p.code.set.Arch, value, i > 0)
+		pc := unwind.NewPC(p.code.set.Arch, value, returning)
 		if i > 0 && p.code.process.space.Find(pc.Lookup()) == nil {
 			break
 		}
-		site, isRoot := p.code.chainSite(pc)
+		site, rule := p.code.chainSite(pc)
 		if p.code.loading != nil {
 			return 0, stop
 		}
-		if p.sites = append(p.sites, site); isRoot {
+		// A chain has the pc that a forged call interrupted, but not one that a signal did.
+		returning = !rule.Interrupts || rule.Method == unwind.BySignalFrame
+		if p.sites = append(p.sites, site); rule.End == unwind.Root {
 			stop = unwind.Root
 			break
 		}

@@ -23,7 +23,7 @@ var remedies = map[unwind.Stop]string{
 	unwind.NoBinary:        "that file must be the one that ran, in place and readable; see the notes",
 	unwind.LostRegister:    "a function called from there does not say where it saved a register; give that one unwind tables",
 	unwind.NoProgress:      "that code's unwind table may be wrong, or it switches stacks",
-	unwind.StackSwitch:     "the callers are on another stack, and perf events copy only one; the bpf and ptrace samplers copy both",
+	unwind.StackSwitch:     "the callers are on another stack, which the bpf and ptrace samplers copy and perf events do not; or a runtime was halfway through a switch",
 	unwind.TooDeep:         "look for runaway recursion",
 	unwind.UnsupportedArch: "only x86-64, arm64, arm and mips64 code can be walked, and in one recording only one of them",
 	unwind.ChainEnds:       "perf followed frame pointers, which optimised code lacks; record with unspool record, or perf record --call-graph dwarf",

@@ -5,9 +5,13 @@ package sampler_test
 import (
 	"encoding/binary"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
 
 	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/internal/capture"
@@ -73,36 +77,128 @@ func (c *listChecker) Handle(e *source.Event) {
 	}
 }
 
+func needRoot(t *testing.T) {
+	t.Helper()
+	if os.Geteuid() != 0 && os.Getenv("CI") == "" {
+		t.Skip("this test needs root")
+	}
+}
+
+// start starts a program that prints an address. Sampling ends with the program.
+func start(t *testing.T, method, program string, args ...string) (s *sampler.Sampler, cmd *exec.Cmd, printed uint64) {
+	t.Helper()
+	s, err := sampler.Open(sampler.Options{Method: method, Event: "cpu-clock"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(s.Close)
+	cmd = exec.Command(program, args...)
+	out, _ := cmd.StdoutPipe()
+	if err := s.Start(cmd); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	if _, err := fmt.Fscan(out, &printed); err != nil {
+		t.Fatal(err)
+	}
+	go func() {
+		live.AwaitExit(cmd.Process.Pid)
+		s.Stop()
+	}()
+	return s, cmd, printed
+}
+
 func TestARecipeCapturesAListInTheHeapAtTheSample(t *testing.T) {
 	dir := testprog.NewDir(t)
 	dir.Run("gcc -O2 listed.c -o listed")
 	for _, method := range []string{"bpf", "ptrace"} {
 		t.Run(method, func(t *testing.T) {
-			if method == "bpf" && os.Geteuid() != 0 && os.Getenv("CI") == "" {
-				t.Skip("this test needs root")
+			if method == "bpf" {
+				needRoot(t)
 			}
-			s, err := sampler.Open(sampler.Options{Method: method, Event: "cpu-clock"})
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer s.Close()
-			cmd := exec.Command(dir.File("listed"), "600")
-			out, _ := cmd.StdoutPipe()
-			c := listChecker{t: t}
-			if err := s.Start(cmd); err != nil {
-				t.Fatal(err)
-			}
-			if _, err := fmt.Fscan(out, &c.state); err != nil {
-				t.Fatal(err)
-			}
+			s, cmd, state := start(t, method, dir.File("listed"), "600")
+			c := listChecker{t: t, state: state}
 			s.Capture(cmd.Process.Pid, capture.Stacks(arch.AMD64, capture.UsualReach, followList(c.state)))
-			go func() {
-				live.AwaitExit(cmd.Process.Pid)
-				s.Stop()
-			}()
-			if err := s.Run(&c); err != nil || cmd.Wait() != nil || c.lists < 20 || c.stacks != c.lists {
+			if err := s.Run(&c); err != nil || c.lists < 20 || c.stacks != c.lists {
 				t.Errorf("%d whole lists, %d of them with the stack too; error: %v", c.lists, c.stacks, err)
 			}
 		})
+	}
+}
+
+// randomRecipe wanders through maze.c's pointers. Its jumps go forward.
+func randomRecipe(random *rand.Rand, maze uint64) capture.Recipe {
+	b := capture.NewBuilder(arch.AMD64)
+	vars := []capture.Var{b.Var(), b.Var(), b.Var()}
+	some := func() capture.Var { return vars[random.IntN(len(vars))] }
+	for _, v := range vars {
+		b.Set(v, capture.Zero, int64(maze)+8*random.Int64N(4096))
+	}
+	b.CopyBytes(vars[0], 8)
+	for range 20 {
+		skip := b.Label()
+		[]func(x, y capture.Var, to capture.Label){b.IfBelow, b.IfEqual}[random.IntN(2)](some(), some(), skip)
+		switch v := some(); random.IntN(5) {
+		case 0:
+			b.CopyBytes(v, random.Int64N(20000))
+		case 1:
+			b.Copy(v, some())
+		case 2:
+			b.Align(v, v, 8)
+			b.Set(v, v, 8*random.Int64N(8))
+		default:
+			b.Load(v, some(), 8*random.Int64N(100))
+		}
+		b.Mark(skip)
+	}
+	return b.Recipe()
+}
+
+type process int
+
+func (p process) Read(addr uint64, data []byte) int { return live.Read(int(p), addr, data) }
+func (process) RegionEnd(uint64) uint64             { return 0 }
+
+// A comparer gives a process one recipe after another.
+type comparer struct {
+	listChecker
+	sampler *sampler.Sampler
+	pid     int
+	random  *rand.Rand
+	since   time.Duration
+	want    capture.Runner
+	left    int
+}
+
+func (c *comparer) next() {
+	recipe := randomRecipe(c.random, c.state)
+	c.want.Reset()
+	c.want.Run(recipe, [capture.Vars]uint64{}, new(unwind.Registers), process(c.pid))
+	c.sampler.Capture(c.pid, recipe)
+	c.since = c.sampler.Now()
+}
+
+func (c *comparer) Handle(e *source.Event) {
+	if e.Kind != source.Sampled || e.Time < c.since || c.left == 0 {
+		return
+	}
+	if diff := cmp.Diff(c.want.Windows, e.Sample.Windows); diff != "" {
+		c.t.Errorf("(-Go +eBPF):\n%.2000s", diff)
+	}
+	if c.left--; c.left == 0 {
+		c.sampler.Stop()
+	}
+	c.next()
+}
+
+func TestTheKernelRunsARecipeAsGoDoes(t *testing.T) {
+	needRoot(t)
+	dir := testprog.NewDir(t)
+	dir.Run("gcc -O2 maze.c -o maze")
+	s, cmd, maze := start(t, "bpf", dir.File("maze"))
+	c := comparer{listChecker: listChecker{t: t, state: maze}, sampler: s, pid: cmd.Process.Pid, random: rand.New(rand.NewPCG(1, 0)), left: 200}
+	c.next()
+	if err := s.Run(&c); err != nil || c.left > 0 {
+		t.Errorf("%d recipes were not tried: %v", c.left, err)
 	}
 }

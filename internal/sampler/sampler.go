@@ -104,7 +104,9 @@ func (s *Sampler) onStarter(f func()) {
 // Start starts the command of a Scope that is one.
 func (s *Sampler) Start(cmd *exec.Cmd) error {
 	start := func(cmd *exec.Cmd) (err error) {
-		s.onStarter(func() { err = cmd.Start() })
+		if s.onStarter(func() { err = cmd.Start() }); err == nil {
+			ptrace.Spare(cmd.Process.Pid)
+		}
 		return err
 	}
 	if s.emulator != nil {

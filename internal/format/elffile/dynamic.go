@@ -88,6 +88,14 @@ func (r Relocation) Symbol() string {
 	return r.symbols.name(r.symbols.entry(r.index))
 }
 
+// Target returns what a relocation of a pointer stores, if that is in this file.
+func (r Relocation) Target() uint64 {
+	if r.symbols == nil {
+		return r.Addend
+	}
+	return r.symbols.entry(r.index).value + r.Addend
+}
+
 // Relocations yields the relocations that are applied at load time.
 // A large library has a million that only add its load address. Unless
 // withRelative is set, those are skipped where the linker has counted them.

@@ -22,8 +22,8 @@ type Data struct {
 func NewData(f *elffile.File) *Data {
 	d := &Data{uint64(f.WordSize()), f, map[uint64]uint64{}}
 	for rel := range f.Relocations(true) {
-		if rel.Symbol() == "" && rel.Addend != 0 && d.Word(rel.Addr) != rel.Addend {
-			d.relocated[rel.Addr] = rel.Addend
+		if target := rel.Target(); target != 0 && d.Word(rel.Addr) != target {
+			d.relocated[rel.Addr] = target
 		}
 	}
 	return d

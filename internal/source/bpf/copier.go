@@ -43,6 +43,12 @@ type Copier struct {
 	states, recipes, doorbell *ebpf.Map
 	ringSize                  uint64
 	memory, rung, heard       []byte
+	given                     map[int]givenRecipe
+}
+
+type givenRecipe struct {
+	recipe capture.Recipe
+	key    int
 }
 
 // Open loads the program, for a machine with these CPUs.
@@ -50,7 +56,7 @@ func Open(a *arch.Arch, cpus []int) (_ *Copier, err error) {
 	if threadPointerFields[a.Family] == "" {
 		return nil, fmt.Errorf("the bpf sampler needs x86-64 or arm64, and this machine is %s", a.Name)
 	}
-	c := &Copier{arch: a, ringSize: largestRing}
+	c := &Copier{arch: a, ringSize: largestRing, given: map[int]givenRecipe{}}
 	if err = c.load(slices.Max(cpus) + 1); err == nil {
 		return c, nil
 	}
@@ -128,14 +134,26 @@ func view[T any](memory []byte) *T { return (*T)(unsafe.Pointer(&memory[0])) }
 
 // Capture is that of a source.Captor. Past maxRecipes, a process keeps the usual one.
 func (c *Copier) Capture(pid int, r capture.Recipe) {
+	key := cmp.Or(c.given[pid].key, pid)
 	if r == nil {
-		_ = c.recipes.Delete(uint32(pid))
+		delete(c.given, pid)
+		_ = c.recipes.Delete(uint32(key))
 	} else {
-		_ = c.setRecipe(pid, r)
+		c.given[pid] = givenRecipe{r, key}
+		_ = c.setRecipe(key, r)
 	}
 }
 
-func (c *Copier) setRecipe(pid int, r capture.Recipe) error {
+// rekey moves a process's recipe to the key that its samples show.
+func (c *Copier) rekey(pid, key int) {
+	if old, given := c.given[pid]; given && old.key != key {
+		c.Capture(pid, nil)
+		c.given[pid] = givenRecipe{key: key}
+		c.Capture(pid, old.recipe)
+	}
+}
+
+func (c *Copier) setRecipe(key int, r capture.Recipe) error {
 	var encoded recipe
 	for i, s := range r {
 		if s.Op == capture.Register {
@@ -143,7 +161,7 @@ func (c *Copier) setRecipe(pid int, r capture.Recipe) error {
 		}
 		encoded[i] = step{op: uint8(s.Op), a: uint8(s.A), b: uint8(s.B), c: uint8(s.C), n: s.N}
 	}
-	return c.recipes.Put(uint32(pid), unsafe.Pointer(&encoded))
+	return c.recipes.Put(uint32(key), unsafe.Pointer(&encoded))
 }
 
 // Lost counts the samples that found a ring full.
@@ -181,6 +199,8 @@ func (c *Copier) Complete(cpu int, e *source.Event, handle func(*source.Event)) 
 	s.Weight, s.ThreadPointer, s.Gaps = s.Weight*h.stands, h.threadPointer, h.flags&hasGaps != 0
 	if h.flags&hasNoMemory != 0 {
 		s.User = source.NoUser
+	} else if h.key&foreignKey != 0 {
+		c.rekey(e.PID, int(h.key))
 	}
 	position += uint64(unsafe.Sizeof(*h))
 	for position < h.end && s.User == source.NativeUser && h.pc == s.PC && h.sp == s.Regs.Values[c.arch.SP] {

@@ -52,6 +52,7 @@ type header struct {
 	stands uint64
 	flags  uint64
 	end    uint64 // the position of the next sample
+	key    uint64 // by which its recipe was looked up
 }
 
 // The flags of a header.
@@ -60,6 +61,10 @@ const (
 	hasGaps
 	isTooDeep
 )
+
+// foreignKey marks the key of a process whose pid the program could not tell, as it
+// is in a namespace below ours. The rest is its pid in the first namespace.
+const foreignKey = 1 << 30
 
 type windowHeader struct{ addr, size uint64 }
 

@@ -185,11 +185,14 @@ func (p *program) readThread() {
 // pid zero is for all processes that have none.
 func (p *program) findRecipe() {
 	if p.namespace != (namespace{}) {
+		p.do(asm.Mov.Reg(value, asm.R0), asm.Or.Imm(value, foreignKey))
 		p.do(asm.LoadImm(asm.R1, int64(p.namespace.device), asm.DWord), asm.LoadImm(asm.R2, int64(p.namespace.inode), asm.DWord))
 		p.address(asm.R3, asm.RFP, slotIDs)
 		p.do(asm.Mov.Imm(asm.R4, 8), asm.FnGetNsCurrentPidTgid.Call(), asm.LoadMem(asm.R0, asm.RFP, slotIDs+4, asm.Word))
+		p.do(asm.JNE.Imm(asm.R0, 0, "key_known"), asm.Mov.Reg(asm.R0, value))
+		p.mark("key_known")
 	}
-	p.do(asm.StoreMem(asm.RFP, slotKey, asm.R0, asm.Word))
+	p.do(put(&template.header.key, asm.R0), asm.StoreMem(asm.RFP, slotKey, asm.R0, asm.Word))
 	p.lookUp(p.recipes)
 	p.do(asm.JNE.Imm(asm.R0, 0, "recipe_found"), asm.StoreImm(asm.RFP, slotKey, 0, asm.Word))
 	p.lookUp(p.recipes)

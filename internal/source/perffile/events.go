@@ -3,6 +3,7 @@ package perffile
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math/bits"
 	"slices"
@@ -135,9 +136,12 @@ func (f *facts) choose(name string) (first *event, err error) {
 			first = e
 		}
 	}
-	if first == nil && name == "" {
-		return nil, fmt.Errorf("it has no event that takes samples")
-	} else if first == nil {
+	switch {
+	case first == nil && name == "":
+		return nil, errors.New("it has no event that takes samples")
+	case first != nil && first.format.Period == 0 && first != f.events[0]:
+		return nil, fmt.Errorf("%s is only counted in the samples of its group's leader; record it as an event of its own", first.name)
+	case first == nil:
 		var names []string
 		for _, e := range slices.DeleteFunc(slices.Clone(f.events), (*event).isDummy) {
 			names = append(names, e.name)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/bits"
 	"strings"
+	"time"
 
 	"github.com/unspool/unspool/internal/wire"
 )
@@ -42,6 +43,8 @@ type facts struct {
 	hostname, release, machine string
 	command                    []string
 	wallClock                  int64
+	// The file was written from began to ended. Either may be unknown.
+	began, ended time.Time
 }
 
 func (f *facts) reader(data []byte) wire.Reader { return wire.At(data, 0, f.bigEndian) }

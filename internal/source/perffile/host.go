@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/format/kallsyms"
@@ -91,6 +92,10 @@ func (h *host) Open(_ int, m *source.Mapping) *source.Binary {
 	if id.path == "" {
 		return &source.Binary{Path: source.AnonymousPath, Anonymous: true}
 	}
+	// The header has one id for a path: that of the file which was there at the end.
+	if h.known[id] == nil && m.BuildID == "" && h.wasReplacedMeanwhile(id) {
+		h.known[id] = &source.Binary{Path: id.path, Err: fmt.Errorf("%s was replaced during the recording; perf record --buildid-mmap tells the builds apart", id.path)}
+	}
 	if h.known[id] == nil {
 		binary := &source.Binary{Path: id.path, BuildID: hex.EncodeToString([]byte(id.buildID))}
 		if binary.Image, binary.Err = h.find(id, binary.BuildID); binary.Image != nil {
@@ -99,6 +104,24 @@ func (h *host) Open(_ int, m *source.Mapping) *source.Binary {
 		h.known[id] = binary
 	}
 	return h.known[id]
+}
+
+func (h *host) wasReplacedMeanwhile(id identity) bool {
+	disk, err := rootfs.Host{}.Open(id.path)
+	if err != nil {
+		return false
+	}
+	defer disk.Close()
+	written := modified(disk)
+	return !h.facts.began.IsZero() && !written.Before(h.facts.began) && !written.After(h.facts.ended) && id.inode != 0 && !rootfs.IsInode(disk, id.inode, id.generation)
+}
+
+func modified(f *os.File) time.Time {
+	info, err := f.Stat()
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
 }
 
 // cached returns the path of a file in perf's build-id cache.
@@ -145,7 +168,8 @@ func (h *host) try(files image.Files, path string, id identity, buildID string) 
 	if err != nil {
 		return nil, err
 	}
-	if _, onHost := files.(rootfs.Host); onHost && buildID == "" && !rootfs.IsInode(disk, id.inode, id.generation) {
+	overwritten := !h.facts.ended.IsZero() && modified(disk).After(h.facts.ended)
+	if _, onHost := files.(rootfs.Host); onHost && buildID == "" && (overwritten || !rootfs.IsInode(disk, id.inode, id.generation)) {
 		return nil, errors.Join(fmt.Errorf("%s may not be the file that ran, as the recording has no build id for it", path), disk.Close())
 	}
 	im, err := h.loader.FromFile(disk, files)

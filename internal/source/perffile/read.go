@@ -69,7 +69,9 @@ func (r *Reader) Read(file *os.File, in *bufio.Reader) (err error) {
 	header.Skip(uint64(MagicSize))
 	isPipeMode := header.U64() == pipeHeaderSize
 
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+		r.began, r.ended = created(file), info.ModTime()
+	} else {
 		if isPipeMode {
 			_, _ = in.Discard(pipeHeaderSize)
 			return r.readRecords(&stream{bigEndian: r.bigEndian, reader: bufio.NewReaderSize(in, streamBuffer)})

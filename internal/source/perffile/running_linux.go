@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -15,6 +16,14 @@ import (
 func runningVDSO(loader *image.Loader) *image.Image {
 	im, _ := live.VDSO(loader, rootfs.Host{})
 	return im
+}
+
+func created(f *os.File) time.Time {
+	var stat unix.Statx_t
+	if unix.Statx(int(f.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &stat) != nil || stat.Mask&unix.STATX_BTIME == 0 {
+		return time.Time{}
+	}
+	return time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec))
 }
 
 // isRunningKernel is for a file without build ids.

@@ -40,6 +40,11 @@ func hideInterruption(tid int) (c call) {
 	return c
 }
 
+// schedules reports whether the call is one that hands the CPU to another thread.
+func (c *call) schedules() bool {
+	return keepsItsDeadline(c.regs.Orig_rax) || c.regs.Orig_rax == unix.SYS_SCHED_YIELD || c.regs.Orig_rax == unix.SYS_TGKILL
+}
+
 // unfinished returns what completes a call that the stop cut short, or nil. That
 // reports whether the thread is still there.
 func (t *tracee) unfinished(c *call) func() bool {
@@ -47,7 +52,7 @@ func (t *tracee) unfinished(c *call) func() bool {
 	if rest == nil {
 		return nil
 	}
-	return func() bool { return t.finish(rest, &c.regs) }
+	return func() bool { return t.finish(rest) }
 }
 
 // keepsItsDeadline reports whether a thread that sleeps in a call can be stopped

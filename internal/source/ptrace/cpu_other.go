@@ -12,6 +12,8 @@ func hideInterruption(int) call { return call{} }
 
 func (*tracee) unfinished(*call) func() bool { return nil }
 
+func (*call) schedules() bool { return false }
+
 func keepsItsDeadline(uint64) bool { return false }
 
 // setBreakpoint fails, so that the stepper steps to the address instead.

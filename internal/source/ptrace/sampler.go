@@ -3,8 +3,6 @@
 package ptrace
 
 import (
-	"errors"
-	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -47,7 +45,7 @@ type Sampler struct {
 	threads   map[*watch.Thread]*thread
 	idle      []*taker
 	takers    int
-	done      chan *taker
+	done      chan report
 
 	mu      sync.Mutex
 	recipes map[int]capture.Recipe
@@ -58,47 +56,15 @@ type Sampler struct {
 	ending  bool
 }
 
-type thread struct {
-	*watch.Thread
-	pointer uint64
-	name    string
-	sampled bool
-	// For Wall: its time is accounted for until this one, and the last sample had it asleep.
-	until  time.Duration
-	asleep bool
-}
-
 // maxTakers bounds the threads that are being stopped at one time.
 const maxTakers = 1024
-
-// Allowed returns why a process may not be sampled, or with zero why no child may.
-func Allowed(pid int) error {
-	const noSuchThread = 1<<31 - 1
-	if err := request(unix.PTRACE_SEIZE, noSuchThread, 0, 0); !errors.Is(err, unix.ESRCH) {
-		return fmt.Errorf("ptrace is denied (%w), probably by a seccomp filter; in a container, allow that system call or add CAP_SYS_PTRACE", errors.Unwrap(err))
-	}
-	yama := live.Setting("yama/ptrace_scope")
-	if pid != 0 {
-		// Opening this takes the same permission as attaching.
-		if memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", pid)); !errors.Is(err, os.ErrPermission) {
-			_ = memory.Close()
-			return nil
-		}
-	} else if yama < 2 || yama == 2 && os.Geteuid() == 0 {
-		return nil
-	}
-	if yama > 0 {
-		return fmt.Errorf("ptrace is denied, as kernel.yama.ptrace_scope is %d; run as root, or run: sudo sysctl kernel.yama.ptrace_scope=0", yama)
-	}
-	return fmt.Errorf("attaching to process %d is denied: it is another user's, or has changed its privileges; run as root, or with CAP_SYS_PTRACE", pid)
-}
 
 // NewSampler prepares to sample. If the Scope is a command, that is any child of
 // this process.
 func NewSampler(o Options) *Sampler {
 	s := &Sampler{
 		options: o, usual: capture.Stacks(live.Native, capture.UsualReach), watcher: watch.New(time.Second / time.Duration(o.Rate)),
-		processes: map[*watch.Process]*process{}, threads: map[*watch.Thread]*thread{}, done: make(chan *taker, maxTakers),
+		processes: map[*watch.Process]*process{}, threads: map[*watch.Thread]*thread{}, done: make(chan report, 2*maxTakers),
 		recipes: map[int]capture.Recipe{}, changed: make(chan struct{}, 1), stop: make(chan struct{}),
 	}
 	s.watcher.ThreadEnded, s.watcher.ProcessEnded = s.threadEnded, s.processEnded
@@ -153,7 +119,10 @@ func (s *Sampler) Close() {
 	patience := time.After(2 * time.Second)
 	for busy := s.takers - len(s.idle); busy > 0; busy-- {
 		select {
-		case <-s.done:
+		case r := <-s.done:
+			if !r.free {
+				busy++
+			}
 		case <-patience:
 			busy = 0
 		}
@@ -193,6 +162,11 @@ func (s *Sampler) Run(sink source.Sink) error {
 			}
 		case <-s.stop:
 			s.watcher.Poll(live.Now())
+			for _, t := range s.threads {
+				if t.finishing && s.options.Wall {
+					s.repeat(t, live.Now()-t.until)
+				}
+			}
 			s.watcher.Close()
 			sink.Tick(s.lost)
 			return nil
@@ -257,44 +231,6 @@ func (s *Sampler) processOf(of *watch.Process) *process {
 	return s.processes[of]
 }
 
-func (s *Sampler) poll(now time.Duration) {
-	s.watcher.Poll(now)
-	if !s.options.Wall {
-		s.watcher.Due(now, s.dispatch)
-		return
-	}
-	const longestRepeat = source.TickPeriod / 2
-	for _, p := range s.watcher.Processes {
-		for _, of := range p.Threads {
-			t := s.threadOf(of)
-			if of.Busy || now < of.NotBefore {
-				continue
-			}
-			// One sample stands for a long wait, so that idle threads cost little.
-			dormant := t.asleep && of.Dormant()
-			if t.asleep && (!dormant || now-t.until > longestRepeat) {
-				s.repeat(t, now-s.watcher.Period-t.until)
-			}
-			if t.asleep = dormant; !dormant {
-				s.dispatch(of)
-			}
-		}
-	}
-}
-
-// repeat adds some weight to a thread's last stack.
-func (s *Sampler) repeat(t *thread, weight time.Duration) {
-	if p := s.processOf(t.Process); weight > 0 && t.sampled {
-		t.until += weight
-		e := source.Event{Kind: source.Sampled, Time: live.Now(), PID: p.pid, TID: t.TID, Sample: source.Sample{Weight: uint64(weight), User: source.Unchanged}}
-		if len(p.waiting) > 0 {
-			p.waiting = append(p.waiting, &e)
-		} else {
-			s.sink.Handle(&e)
-		}
-	}
-}
-
 func (s *Sampler) dispatch(of *watch.Thread) {
 	if len(s.idle) == 0 {
 		if s.takers == maxTakers {
@@ -306,67 +242,4 @@ func (s *Sampler) dispatch(of *watch.Thread) {
 	s.idle, of.Busy = s.idle[:len(s.idle)-1], true
 	t.order = order{s.threadOf(of), s.recipeOf(of.Process.PID), s.processOf(of.Process).view}
 	t.start <- struct{}{}
-}
-
-func (s *Sampler) collect(t *taker) {
-	s.idle = append(s.idle, t)
-	thread := t.thread
-	if !s.watcher.Release(thread.Thread) {
-		delete(s.threads, thread.Thread)
-		return
-	}
-	// However deep its stack, a thread is kept for a fortieth of its time at most.
-	thread.NotBefore = t.event.Time + 40*t.stopped - s.watcher.Period/2
-	if t.denied {
-		thread.NotBefore = live.Now() + source.TickPeriod
-		thread.Pay(live.Now())
-		pid, why := thread.Process.PID, "it is another user's, or has changed its privileges"
-		if live.StatusOf(thread.TID).Number("TracerPid") != 0 {
-			why = "a debugger has it"
-		}
-		s.sink.Handle(&source.Event{Kind: source.Noted, Time: live.Now(), PID: pid, Name: fmt.Sprintf("%s could not be sampled with ptrace: %s", thread.Name, why)})
-	}
-	if !t.taken {
-		return
-	}
-	if s.options.Wall {
-		t.event.Sample.Weight, thread.until, thread.asleep = uint64(t.event.Time-thread.until), t.event.Time, t.asleep
-	}
-	p := s.processOf(thread.Process)
-	renamed := thread.name != thread.Name || t.program != p.program
-	if t.event.Sample.Weight > 0 {
-		thread.sampled = true
-		if s.pass(p, &t.result); renamed {
-			thread.name = thread.Name
-			s.describe(&source.Event{Kind: source.Renamed, Time: t.event.Time, PID: p.pid, TID: thread.TID, Name: thread.name})
-		}
-	}
-}
-
-func (s *Sampler) threadEnded(of *watch.Thread) {
-	t, p := s.threadOf(of), s.processOf(of.Process)
-	if delete(s.threads, of); s.options.SamplesOnly {
-		return
-	}
-	if !s.options.Wall {
-		s.repeat(t, s.watcher.Arrears(of, t.sampled))
-	} else if t.asleep {
-		s.repeat(t, live.Now()-t.until)
-	}
-	if e := (&source.Event{Kind: source.Exited, Time: live.Now(), PID: p.pid, TID: t.TID}); t.sampled && t.TID != p.pid {
-		s.reread(p, p.pid)
-		s.sink.Handle(e)
-	}
-}
-
-func (s *Sampler) processEnded(of *watch.Process) {
-	const chance = 16 // periods that any sampler can miss
-	if p := s.processes[of]; p != nil && p.program != "" {
-		s.reread(p, p.pid)
-		s.describe(&source.Event{Kind: source.Exited, Time: live.Now(), PID: p.pid, TID: p.pid})
-	}
-	if delete(s.processes, of); !s.options.SamplesOnly {
-		s.lost += uint64(max(0, of.Unsampled/s.watcher.Period-chance))
-		reapOrphans()
-	}
 }

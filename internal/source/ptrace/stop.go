@@ -4,7 +4,7 @@ package ptrace
 
 import (
 	"errors"
-	"os"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -79,11 +79,7 @@ func (t *tracee) await() stop {
 	}
 	switch t.tid, t.signal = int(info.pid), 0; {
 	case info.code != trapped:
-		// Its parent is told only after its tracer. This process's own command
-		// is collected where it was started.
-		if s := live.StatusOf(t.tid); s.Number("PPid") != os.Getpid() || s.Number("Tgid") != t.tid {
-			_ = unix.Waitid(unix.P_PID, t.tid, new(unix.Siginfo), anyTracee, nil)
-		}
+		t.collect()
 		return ended
 	case info.why == int32(unix.SIGTRAP)|unix.PTRACE_EVENT_STOP<<8:
 		return interrupted
@@ -94,6 +90,23 @@ func (t *tracee) await() stop {
 		return signalled
 	}
 	return otherwise
+}
+
+// command is the child that this process waits for elsewhere.
+var command atomic.Int64
+
+// Spare keeps the samplers from collecting the exit status of a child.
+func Spare(pid int) { command.Store(int64(pid)) }
+
+// collect takes a dead tracee out of the way of the next await. Its parent is told
+// only then.
+func (t *tracee) collect() {
+	if int64(t.tid) != command.Load() {
+		_ = unix.Waitid(unix.P_PID, t.tid, new(unix.Siginfo), anyTracee, nil)
+	}
+	for int64(t.tid) == command.Load() && live.StatusOf(t.tid) != "" {
+		time.Sleep(time.Millisecond)
+	}
 }
 
 // release lets the thread go on as it was, which may be stopped by job control.

@@ -4,10 +4,13 @@ package ptrace
 
 import (
 	"errors"
+	"math"
 	"os"
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/unspool/unspool/internal/capture"
 	"github.com/unspool/unspool/internal/live"
@@ -42,7 +45,7 @@ type result struct {
 	program string
 	// maps is set if the sample did not fit the order's view.
 	maps []byte
-	// stopped is how long the thread was kept.
+	// stopped is how long the thread was kept, had this one had a CPU throughout.
 	stopped time.Duration
 	denied  bool
 }
@@ -57,32 +60,41 @@ func (t *taker) run() {
 	for range t.start {
 		t.result = result{}
 		t.take()
-		t.done <- t
+		t.done <- report{t, true}
 	}
 }
+
+// A report is a taker's result. One that is finishing a transfer reports twice: for
+// its sample, and when it is free.
+type report struct {
+	*taker
+	free bool
+}
+
+// Fields of the stat file.
+const statFlags, statCodeStart, statCodeEnd, statStackStart, statEnvironmentEnd = 9, 26, 27, 28, 51
 
 func (t *taker) take() {
-	switch state := t.thread.Look(); {
-	case state == watch.Running && !t.aboutToExec():
-		t.takeStopped()
-	case state == watch.Asleep && t.options.Wall:
-		t.takeAsleep()
-	}
-}
-
-// aboutToExec reports whether a thread is a new child that has not called exec. If
-// it did so with an ordinary user attached, a setuid program would lose its rights.
-func (t *taker) aboutToExec() bool {
-	const flags, forkedOnly, usualDelay = 9, 0x40, 3 * time.Millisecond
-	if t.thread.TID != t.thread.Process.PID || t.thread.Used() > usualDelay || os.Geteuid() == 0 {
-		return false
-	}
 	stat := t.thread.StatFields()
-	if stat == nil {
-		return true
+	state := t.thread.Look() // last, as it is soon out of date
+	if stat == nil || state != watch.Running && (state != watch.Asleep || !t.options.Wall) {
+		return
 	}
-	bits, _ := strconv.ParseUint(stat[flags], 10, 64)
-	return bits&forkedOnly != 0
+	flags, _ := strconv.ParseUint(stat[statFlags], 10, 64)
+	stack, _ := strconv.ParseUint(stat[statStackStart], 10, 64)
+	const forkedOnly, usualDelay = 0x40, 3 * time.Millisecond
+	switch {
+	case live.Native.WordSize == 8 && 1 < stack && stack <= math.MaxUint32:
+		// A 32-bit program can be neither walked, nor stopped unnoticed.
+		t.capture(new(unwind.Snapshot), false, live.Now())
+		t.asleep = state == watch.Asleep
+	case state == watch.Asleep:
+		t.takeAsleep()
+	case flags&forkedOnly != 0 && t.thread.TID == t.thread.Process.PID && t.thread.Used() < usualDelay && os.Geteuid() != 0:
+		// It is about to call exec, and a setuid program would lose its rights.
+	default:
+		t.takeStopped()
+	}
 }
 
 func (t *taker) takeStopped() {
@@ -99,29 +111,46 @@ func (t *taker) takeStopped() {
 	if why == ended {
 		return
 	}
-	began := live.Now()
+	began, worked := live.Now(), ownCPUTime()
+	defer t.thread.Stopped()
 	var finish func() bool
 	t.holding.RLock()
 	defer t.holding.RUnlock()
 	if why != otherwise {
 		c := hideInterruption(target.tid)
 		var s unwind.Snapshot
-		// Time in a call that was about to wait, or in any if the kernel's time does
-		// not count, is not where the thread's CPU time went.
-		if counts := t.options.Wall || !c.blocked && (!c.made || !t.options.UserOnly); counts && !c.newborn && target.tid == t.thread.TID {
+		if t.counts(&c) && target.tid == t.thread.TID {
 			if err := Registers(target.tid, &s); err == nil || errors.Is(err, errForeign) {
 				t.capture(&s, err == nil, began)
 			}
 		}
 		finish = target.unfinished(&c)
 	}
-	t.stopped = live.Now() - began
+	t.stopped = ownCPUTime() - worked
+	if finish != nil {
+		t.done <- report{t, false}
+	}
 	if finish == nil || finish() {
 		target.release()
 	}
-	if finish != nil && t.options.Wall {
-		t.event.Time = live.Now() // the sample stands for the rest of the call too
+}
+
+// counts reports whether a stop shows where the thread's time went. One that finds
+// it off its CPU in a system call mostly shows where it lost that CPU.
+func (t *taker) counts(c *call) bool {
+	switch {
+	case t.options.Wall || !c.made:
+		return !c.newborn
+	case c.newborn || c.blocked || t.options.UserOnly:
+		return false
 	}
+	return t.thread.OnCPU || !t.thread.MayBeWaking && !c.schedules()
+}
+
+func ownCPUTime() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &used)
+	return time.Duration(used.Nano())
 }
 
 // takeAsleep uses the pc and sp that the kernel publishes while a thread sleeps.
@@ -145,14 +174,12 @@ func (t *taker) takeAsleep() {
 }
 
 func (t *taker) capture(s *unwind.Snapshot, native bool, now time.Duration) {
-	// Fields of the stat file.
-	const codeStart, codeEnd, stackStart, environmentEnd = 26, 27, 28, 51
 	thread := t.thread
 	stat := thread.StatFields()
 	if stat == nil {
 		return
 	}
-	t.taken, t.program = true, stat[codeStart]+" "+stat[codeEnd]+" "+stat[stackStart]+" "+stat[environmentEnd]
+	t.taken, t.program = true, stat[statCodeStart]+" "+stat[statCodeEnd]+" "+stat[statStackStart]+" "+stat[statEnvironmentEnd]
 	t.event = source.Event{Kind: source.Sampled, Time: now, PID: thread.Process.PID, TID: thread.TID}
 	sample := &t.event.Sample
 	sample.Weight, sample.User = uint64(thread.Pay(now)), source.ForeignUser
@@ -170,7 +197,7 @@ func (t *taker) capture(s *unwind.Snapshot, native bool, now time.Duration) {
 	sp := s.Regs.Values[live.Native.SP]
 	vars := [capture.Vars]uint64{capture.SP: sp, capture.ThreadPointer: s.ThreadPointer, capture.StackTop: s.ThreadPointer}
 	if thread.TID == thread.Process.PID {
-		vars[capture.StackTop], _ = strconv.ParseUint(stat[stackStart], 10, 64)
+		vars[capture.StackTop], _ = strconv.ParseUint(stat[statStackStart], 10, 64)
 	}
 	t.runner.Reset()
 	t.runner.Run(t.recipe, vars, &s.Regs, t)

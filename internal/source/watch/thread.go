@@ -21,6 +21,8 @@ type Thread struct {
 	// Name and OnCPU are as of the last Look.
 	Name  string
 	OnCPU bool
+	// MayBeWaking is set if it was not on a CPU then, and had slept since it was last seen on one.
+	MayBeWaking bool
 	// Busy is set by a sampler while another goroutine has the Thread. The Watcher
 	// then leaves it alone.
 	Busy bool
@@ -145,9 +147,13 @@ func (t *Thread) Look() State {
 			}
 		}
 	}
+	t.MayBeWaking = !t.OnCPU && (t.MayBeWaking || yields != t.yields)
 	t.looked, t.yields, t.evicted = t.usage, yields, evicted
 	return t.state
 }
+
+// Stopped says that a sampler has stopped the thread, which to the kernel is a sleep.
+func (t *Thread) Stopped() { t.yields, t.MayBeWaking = t.yields+1, false }
 
 // Unchanged reports whether the thread has not run since the last Look.
 func (t *Thread) Unchanged() bool { return t.refresh() && t.usage == t.looked }
@@ -159,6 +165,15 @@ func (t *Thread) Used() time.Duration { return t.cpu }
 
 // Owed returns the CPU time that no sample stands for yet.
 func (t *Thread) Owed() time.Duration { return max(0, t.cpu-t.paid) }
+
+// PayWhole is Pay for the samples that would have fallen into a time in which none
+// could be taken. What is left over goes to the next one, as it would have.
+func (t *Thread) PayWhole(period time.Duration) time.Duration {
+	t.refresh()
+	owed := t.Owed().Truncate(period)
+	t.paid += owed
+	return owed
+}
 
 // Pay returns the weight of a sample that is taken now. The thread should be off
 // its CPU, as only then is its time up to date.

@@ -11,7 +11,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -176,6 +179,32 @@ static void lives(void) {
   }
 }
 
+// Orphans take long to end, while another process runs on.
+static void orphans(void) {
+  enum { large = 64 << 20 };
+  for (int status; now() < deadline; work(5000)) {
+    if (fork() == 0) {
+      if (fork() == 0)
+        __asm__ volatile("" ::"r"(memset(malloc(large), 1, large)) : "memory");
+      _exit(0);
+    }
+    wait(&status);
+  }
+}
+
+// Calls that are short by their nature must stay so.
+static void shorts(void) {
+  int file = memfd_create("file", 0), limited = memfd_create("limited", 0);
+  expect(write(file, sent, size) == size && pipe(ends) == 0, 1, "making a file and a pipe");
+  setrlimit(RLIMIT_FSIZE, &(struct rlimit){size / 2, size / 2});
+  while (now() < deadline) {
+    long moved = sendfile(ends[1], file, &(off_t){0}, size);
+    expect(read(ends[0], received, size), moved, "reading what sendfile moved");
+    lseek(limited, 0, SEEK_SET);
+    expect(write(limited, sent, size), size / 2, "a write up to the limit");
+  }
+}
+
 int main(int argc, char **argv) {
   deadline = now() + atoi(argv[2]);
   printf("%d\n", getpid());
@@ -190,6 +219,10 @@ int main(int argc, char **argv) {
     signals();
   else if (!strcmp(argv[1], "jobs"))
     jobs();
+  else if (!strcmp(argv[1], "orphans"))
+    orphans();
+  else if (!strcmp(argv[1], "shorts"))
+    shorts();
   else
     lives();
   puts("undisturbed");
