@@ -61,7 +61,7 @@ func (s scene) boot(g guest, steps map[string]string) map[string]string {
 		cp %[1]s/bin/busybox root/bin; cp -L %[2]s/{libc.so.6,ld*.so.*} root/lib || cp -L %[2]s/libc.so.6 %[2]s64/ld.so.1 root/lib
 		go=$PWD/root/bin; (cd '%[3]s'; CGO_ENABLED=0 GOARCH=%[4]s go build -o $go ./cmd/unspool)
 		(cd root; find . | cpio --quiet -o -H newc -R 0:0) >initrd
-		timeout -s KILL 600 %[5]s -m 1024 -nic none -display none -serial stdio -monitor none -no-reboot \
+		timeout -s KILL 240 %[5]s -m 1024 -nic none -display none -serial stdio -monitor none -no-reboot \
 			-kernel %[1]s/boot/vmlinuz-* -initrd initrd -append 'console=%[6]s loglevel=1 panic=-1' </dev/null`,
 		packages, libraries, testprog.Root(), g.goArch(), g.machine, g.console))
 	sections := map[string]string{}

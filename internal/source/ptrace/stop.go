@@ -46,11 +46,14 @@ func seize(tid int) (*tracee, error) {
 
 // childInfo is the part of a siginfo_t that waitid fills.
 type childInfo struct {
-	_, _, code  int32
+	// The order of the first three fields depends on the architecture.
+	_           [3]int32
 	_           [unsafe.Sizeof(uintptr(0)) - 4]byte
 	pid, _, why int32
 	_           [104]byte
 }
+
+func (c *childInfo) siginfo() *unix.Siginfo { return (*unix.Siginfo)(unsafe.Pointer(c)) }
 
 // awaitAwake is for a tracee that is on another CPU. It will stop within
 // microseconds, and going to sleep would keep it waiting for longer than that.
@@ -58,7 +61,7 @@ func (t *tracee) awaitAwake() stop {
 	const patience = 30 * time.Microsecond
 	var info childInfo
 	for began := live.Now(); info.pid == 0 && live.Now()-began < patience; {
-		_ = unix.Waitid(unix.P_ALL, 0, (*unix.Siginfo)(unsafe.Pointer(&info)), anyTracee|unix.WNOWAIT|unix.WNOHANG, nil)
+		_ = unix.Waitid(unix.P_ALL, 0, info.siginfo(), anyTracee|unix.WNOWAIT|unix.WNOHANG, nil)
 	}
 	return t.await()
 }
@@ -72,13 +75,13 @@ func (t *tracee) await() stop {
 	var info childInfo
 	err := error(unix.EINTR)
 	for errors.Is(err, unix.EINTR) {
-		err = unix.Waitid(unix.P_ALL, 0, (*unix.Siginfo)(unsafe.Pointer(&info)), anyTracee|unix.WNOWAIT, nil)
+		err = unix.Waitid(unix.P_ALL, 0, info.siginfo(), anyTracee|unix.WNOWAIT, nil)
 	}
 	if err != nil {
 		return ended
 	}
 	switch t.tid, t.signal = int(info.pid), 0; {
-	case info.code != trapped:
+	case info.siginfo().Code != trapped:
 		t.collect()
 		return ended
 	case info.why == int32(unix.SIGTRAP)|unix.PTRACE_EVENT_STOP<<8:
