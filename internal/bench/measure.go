@@ -61,8 +61,10 @@ func (b *bench) recorder(command string) usage {
 	for _, pid := range slices.Backward(pids) {
 		var kilobytes float64
 		for s := live.StatusOf(pid); !s.Ended() || s.Number("Threads") > 1; s = live.StatusOf(pid) {
-			_, _ = fmt.Sscan(s.Field("VmHWM"), &kilobytes)
-			if pid == pids[0] {
+			if pid == pids[len(pids)-1] {
+				_, _ = fmt.Sscan(s.Field("VmHWM"), &kilobytes)
+			} else { // the front's other pages are the program's, which both map
+				_, _ = fmt.Sscan(s.Field("RssAnon"), &kilobytes)
 				b.check(cmd.Process.Signal(unix.SIGCONT))
 			}
 			time.Sleep(20 * time.Millisecond)

@@ -211,7 +211,8 @@ func (c *Copier) Complete(cpu int, e *source.Event, handle func(*source.Event)) 
 		s.Windows = append(s.Windows, unwind.Window{Addr: w.addr, Bytes: place(position)[:w.size]})
 		position = (position + w.size + 7) &^ 7
 	}
-	if handle(e); h.flags&isTooDeep != 0 && c.TooDeep != nil {
+	// During exec, the old sp can lie far below the new stack, with nothing between.
+	if handle(e); h.flags&(isTooDeep|hasGaps) == isTooDeep && c.TooDeep != nil {
 		c.TooDeep(e.PID)
 	}
 	atomic.StoreUint64(&shared.tail, h.end)
