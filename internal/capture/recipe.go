@@ -16,7 +16,7 @@ const (
 	// MaxRun bounds the steps that one sample runs, loops included. What was
 	// copied until then is kept.
 	MaxRun = 1 << 14
-	// MaxCopy bounds one Copy. A longer one keeps its start.
+	// MaxCopy bounds what a Runner copies for one sample. A Copy past it keeps its start.
 	MaxCopy = 64 << 20
 )
 

@@ -55,13 +55,7 @@ func (h *Host) Len() int { return len(h.known) }
 // Sweep closes the binaries that are not needed any more.
 func (h *Host) Sweep(needed func(*source.Binary) bool) {
 	clear(h.byBuildID)
-	for key, binary := range h.known {
-		if !needed(binary) {
-			if delete(h.known, key); binary.Image != nil {
-				binary.Image.Close()
-			}
-		}
-	}
+	source.Sweep(h.known, needed)
 }
 
 // Forked says that a process starts with its parent's view.

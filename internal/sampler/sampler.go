@@ -234,12 +234,15 @@ func (s *Sampler) openPtrace() error {
 	if o.Method != "ptrace" && !ptrace.CanHide {
 		return errCannotHide
 	}
+	if err := s.clockHeader("ptrace"); err != nil {
+		return err
+	}
 	pids := o.Scope.PIDs
 	if len(pids) == 0 {
 		pids = []int{0}
 	}
 	for _, pid := range pids {
-		if err := cmp.Or(s.clockHeader("ptrace"), ptrace.Allowed(pid)); err != nil {
+		if err := ptrace.Allowed(pid); err != nil {
 			return err
 		}
 	}

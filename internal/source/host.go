@@ -47,6 +47,17 @@ type Binary struct {
 	Files image.Files
 }
 
+// Sweep closes and removes the binaries that are not needed, for a Host's Sweep.
+func Sweep[K comparable](known map[K]*Binary, needed func(*Binary) bool) {
+	for key, binary := range known {
+		if !needed(binary) {
+			if delete(known, key); binary.Image != nil {
+				binary.Image.Close()
+			}
+		}
+	}
+}
+
 // The names of memory that has no file.
 const (
 	AnonymousPath = "[anon]"

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
 	"slices"
 
 	"github.com/unspool/unspool/arch"
@@ -65,21 +64,12 @@ func (f *Files) OpenProgram(name, exe string, matches Matcher) (*image.Image, er
 }
 
 func (f *Files) open(name string, matches Matcher, remedy string) (*image.Image, error) {
-	type candidate struct {
-		view image.Files
-		path string
-	}
-	var candidates []candidate
-	if f.sysroot != nil {
-		// A cross toolchain's sysroot has its libraries in one directory.
-		candidates = []candidate{{f.sysroot, name}, {f.sysroot, "/lib/" + path.Base(name)}}
-	}
 	var failure error
-	for _, c := range append(candidates, candidate{rootfs.Host{}, name}) {
-		disk, err := c.view.Open(c.path)
+	for _, c := range rootfs.Places(f.sysroot, name) {
+		disk, err := c.Files.Open(c.Path)
 		if err == nil {
 			var im *image.Image
-			im, err = f.loader.FromFile(disk, c.view)
+			im, err = f.loader.FromFile(disk, c.Files)
 			if im, err = f.accept(im, err, matches); err == nil {
 				return im, nil
 			}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -77,15 +76,7 @@ func (*host) Describe(pid int) []source.Event {
 	return []source.Event{{Kind: source.Execed, Name: "[unknown]"}}
 }
 
-func (h *host) Sweep(needed func(*source.Binary) bool) {
-	for key, binary := range h.known {
-		if !needed(binary) {
-			if delete(h.known, key); binary.Image != nil {
-				binary.Image.Close()
-			}
-		}
-	}
-}
+func (h *host) Sweep(needed func(*source.Binary) bool) { source.Sweep(h.known, needed) }
 
 func (h *host) Open(_ int, m *source.Mapping) *source.Binary {
 	id := identity{m.File(), cmp.Or(m.BuildID, h.facts.buildIDs[m.Path]), m.Inode, m.Generation}
@@ -131,28 +122,22 @@ func cached(buildID, name string) string {
 }
 
 func (h *host) find(id identity, buildID string) (*image.Image, error) {
-	type candidate struct {
-		files image.Files
-		path  string
-	}
-	var candidates []candidate
-	if h.sysroot != nil {
-		// A cross toolchain's sysroot has its libraries in one directory.
-		candidates = []candidate{{h.sysroot, id.path}, {h.sysroot, "/lib/" + path.Base(id.path)}}
-	}
-	if candidates = append(candidates, candidate{rootfs.Host{}, id.path}); id.path == source.VDSOPath {
+	candidates := rootfs.Places(h.sysroot, id.path)
+	if id.path == source.VDSOPath {
 		if im := runningVDSO(h.loader); im != nil && (sameBuild(buildID, im.BuildID()) || buildID == "" && isRunningKernel(h.facts)) {
 			return im, nil
 		}
 		candidates = nil
 	}
 	if buildID != "" {
-		candidates = append(candidates, candidate{rootfs.Host{}, cached(buildID, "elf")}, candidate{rootfs.Host{}, cached(buildID, "vdso")})
+		for _, name := range []string{"elf", "vdso"} {
+			candidates = append(candidates, rootfs.Place{Files: rootfs.Host{}, Path: cached(buildID, name)})
+		}
 	}
 
 	var failure error
 	for _, c := range candidates {
-		im, err := h.try(c.files, c.path, id, buildID)
+		im, err := h.try(c.Files, c.Path, id, buildID)
 		if err == nil {
 			return im, nil
 		}

@@ -47,13 +47,13 @@ type Sampler struct {
 	takers    int
 	done      chan report
 
-	mu      sync.Mutex
-	recipes map[int]capture.Recipe
-	changed chan struct{}
-	stop    chan struct{}
+	mu       sync.Mutex
+	recipes  map[int]capture.Recipe
+	changed  chan struct{}
+	stop     chan struct{}
+	stopOnce sync.Once
 	// holding is read-locked for each thread that must not be left as it is.
 	holding sync.RWMutex
-	ending  bool
 }
 
 // maxTakers bounds the threads that are being stopped at one time.
@@ -103,14 +103,7 @@ func (s *Sampler) recipeOf(pid int) capture.Recipe {
 }
 
 // Stop makes Run return. It may be called at any time, from any goroutine.
-func (s *Sampler) Stop() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.ending {
-		s.ending = true
-		close(s.stop)
-	}
-}
+func (s *Sampler) Stop() { s.stopOnce.Do(func() { close(s.stop) }) }
 
 // Close waits until no target depends on this process, which for one that is in
 // the middle of a write can be as long as that blocks.
@@ -211,7 +204,8 @@ func (s *Sampler) tick() {
 // to its first thread.
 func reapOrphans() {
 	for field := range strings.FieldsSeq(live.ThreadFile(os.Getpid(), os.Getpid(), "children")) {
-		if pid, _ := strconv.Atoi(field); live.StatusOf(pid).Ended() && live.StatusOf(pid).Number("Threads") == 1 {
+		pid, _ := strconv.Atoi(field)
+		if status := live.StatusOf(pid); status.Ended() && status.Number("Threads") == 1 {
 			_, _ = unix.Wait4(pid, nil, unix.WNOHANG, nil)
 		}
 	}
