@@ -40,7 +40,8 @@ type handedOver struct {
 // An account is the weight that no sample of a thread has carried yet.
 type account struct {
 	owed uint64
-	// spare is a sample of the kernel's, until the thread has had a stop.
+	// spare stands in until a stop has carried some weight. It is a sample of the
+	// kernel's, or better a stop that came before any of those.
 	spare   *source.Event
 	stopped bool
 }
@@ -125,7 +126,7 @@ func (m *mixed) Handle(e *source.Event) {
 		switch e.Kind {
 		case source.Sampled:
 			if e.Time >= p.since && e.Sample.User == source.NativeUser {
-				m.charge(p, e)
+				p.charge(e)
 				return
 			}
 		case source.Mapped:
@@ -141,12 +142,15 @@ func (m *mixed) Handle(e *source.Event) {
 	m.sink.Handle(e)
 }
 
-func (m *mixed) charge(p *handedOver, sample *source.Event) {
-	a := p.threads[sample.TID]
-	if a == nil {
-		a = new(account)
-		p.threads[sample.TID] = a
+func (p *handedOver) account(tid int) *account {
+	if p.threads[tid] == nil {
+		p.threads[tid] = new(account)
 	}
+	return p.threads[tid]
+}
+
+func (p *handedOver) charge(sample *source.Event) {
+	a := p.account(sample.TID)
 	if a.owed += sample.Sample.Weight; !a.stopped && a.spare == nil {
 		a.spare = sample.Clone()
 	}
@@ -202,10 +206,18 @@ func (s stopSink) Handle(e *source.Event) {
 			s.settleAll(e.PID, e.Time)
 			s.takeBack(e.PID)
 			s.sink.Handle(e)
-		case e.Time > p.changed && p.threads[e.TID] != nil && p.threads[e.TID].owed > 0:
-			e.Sample.Weight = p.threads[e.TID].owed
-			*p.threads[e.TID] = account{stopped: true}
-			s.sink.Handle(e)
+		case e.Time > p.changed:
+			p.account(e.TID).pay(e, s.sink)
 		}
 	})
+}
+
+func (a *account) pay(stop *source.Event, sink source.Sink) {
+	if a.owed > 0 {
+		stop.Sample.Weight = a.owed
+		*a = account{stopped: true}
+		sink.Handle(stop)
+	} else if !a.stopped {
+		a.spare = stop.Clone() // the next stop of a deep stack may be long in coming
+	}
 }

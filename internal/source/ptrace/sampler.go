@@ -73,6 +73,7 @@ func NewSampler(o Options) *Sampler {
 		_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 	}
 	if !o.SamplesOnly {
+		s.watcher.MostAwaited = 8
 		s.watcher.Adopts = func(parent int) bool {
 			return s.watcher.Processes[parent] != nil || parent == os.Getpid() && o.Scope.IsCommand()
 		}
@@ -228,6 +229,7 @@ func (s *Sampler) processOf(of *watch.Process) *process {
 func (s *Sampler) dispatch(of *watch.Thread) {
 	if len(s.idle) == 0 {
 		if s.takers == maxTakers {
+			s.watcher.Release(of)
 			return
 		}
 		s.takers, s.idle = s.takers+1, append(s.idle, s.newTaker())

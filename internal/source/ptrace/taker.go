@@ -76,6 +76,9 @@ const statFlags, statCodeStart, statCodeEnd, statStackStart, statEnvironmentEnd 
 
 func (t *taker) take() {
 	stat := t.thread.StatFields()
+	if t.thread.Awaited {
+		t.thread.AwaitRunning()
+	}
 	state := t.thread.Look() // last, as it is soon out of date
 	if stat == nil || state != watch.Running && (state != watch.Asleep || !t.options.Wall) {
 		return

@@ -5,6 +5,7 @@ package watch
 import (
 	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"strconv"
 	"strings"
 	"time"
@@ -26,6 +27,8 @@ type Thread struct {
 	// Busy is set by a sampler while another goroutine has the Thread. The Watcher
 	// then leaves it alone.
 	Busy bool
+	// Awaited is set from Due to Release for one that is Waking, and long overdue.
+	Awaited bool
 	// NotBefore is the earliest time of its next sample.
 	NotBefore time.Duration
 
@@ -33,6 +36,7 @@ type Thread struct {
 	usage
 	// paid is how much of its CPU time samples stand for, as of paidAt.
 	paid, paidAt time.Duration
+	everPaid     bool
 	// eager is set while it runs all the time.
 	eager      bool
 	lastActive time.Duration
@@ -152,6 +156,18 @@ func (t *Thread) Look() State {
 	return t.state
 }
 
+// AwaitRunning looks at a Waking thread until it is no longer that, or for long enough.
+func (t *Thread) AwaitRunning() {
+	const patience, longestPause = 250 * time.Millisecond, 600 * time.Microsecond
+	for began := live.Now(); t.state == Waking && live.Now()-began < patience; {
+		// Even pauses would always find a burst of work at the same point.
+		pause := unix.NsecToTimespec(int64(rand.N(longestPause)))
+		if _ = unix.Nanosleep(&pause, nil); !t.Unchanged() {
+			t.Look()
+		}
+	}
+}
+
 // Stopped says that a sampler has stopped the thread, which to the kernel is a sleep.
 func (t *Thread) Stopped() { t.yields, t.MayBeWaking = t.yields+1, false }
 
@@ -181,6 +197,6 @@ func (t *Thread) Pay(now time.Duration) time.Duration {
 	t.refresh()
 	owed := t.Owed()
 	t.eager = owed > (now-t.paidAt)*3/4
-	t.paid, t.paidAt = t.paid+owed, now
+	t.paid, t.paidAt, t.everPaid = t.paid+owed, now, true
 	return owed
 }

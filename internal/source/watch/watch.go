@@ -32,6 +32,8 @@ type Watcher struct {
 	Period time.Duration
 	// Adopts, if set, says whether to follow a new process.
 	Adopts func(parent int) bool
+	// MostAwaited is how many threads may be Awaited at one time.
+	MostAwaited int
 	// ThreadEnded is told of each thread that is no longer followed, and then
 	// ProcessEnded of their process.
 	ThreadEnded  func(*Thread)
@@ -39,6 +41,7 @@ type Watcher struct {
 
 	Processes map[int]*Process
 	births    births
+	awaited   int
 }
 
 // New returns a Watcher of nothing, which will see every task that starts from now on.
@@ -114,6 +117,9 @@ func (w *Watcher) removeThread(t *Thread) {
 
 // Release takes back a Busy thread, and reports whether it is still followed.
 func (w *Watcher) Release(t *Thread) bool {
+	if t.Awaited {
+		t.Awaited, w.awaited = false, w.awaited-1
+	}
 	if t.Busy = false; t.Process.Threads[t.TID] != t {
 		t.close()
 		return false
@@ -160,7 +166,7 @@ func (w *Watcher) poll(p *Process, now time.Duration) {
 }
 
 // Due calls take for each thread that is running, and has run since the last poll
-// or is owed a sample. So each is taken about as often as it has a CPU.
+// or is owed a sample, and for those that are Awaited. So each is taken about as often as it has a CPU.
 func (w *Watcher) Due(now time.Duration, take func(*Thread)) {
 	for _, p := range w.Processes {
 		for _, t := range p.active {
@@ -169,12 +175,23 @@ func (w *Watcher) Due(now time.Duration, take func(*Thread)) {
 			}
 			// The time of a thread that keeps its CPU is updated only at the kernel's ticks.
 			if t.lastActive >= now || t.eager || t.Owed() >= w.Period {
-				if t.eager = false; t.Look() == Running {
+				t.eager = false
+				if state := t.Look(); state == Running || state == Waking && w.awaits(t) {
 					take(t)
 				}
 			}
 		}
 	}
+}
+
+// awaits reports whether a thread that has been woken should be watched until it
+// runs. Among hundreds that run briefly, polls alone would never find some.
+func (w *Watcher) awaits(t *Thread) bool {
+	const overdue = 8 // periods
+	if t.Awaited = w.awaited < w.MostAwaited && t.Owed() >= overdue*w.Period && !t.everPaid; t.Awaited {
+		w.awaited++
+	}
+	return t.Awaited
 }
 
 // Arrears returns the weight to add to the last sample of a thread that has ended.
