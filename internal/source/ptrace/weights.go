@@ -13,9 +13,10 @@ import (
 
 type thread struct {
 	*watch.Thread
-	pointer uint64
-	name    string
-	sampled bool
+	pointer   uint64
+	name      string
+	sampled   bool
+	firstStop time.Duration
 	// finishing is set while it makes the rest of the call that its sample is in.
 	finishing bool
 	// For Wall: its time is accounted for until this one, and the last sample had it asleep.
@@ -88,8 +89,13 @@ func (s *Sampler) collect(r report) {
 
 func (s *Sampler) account(t *taker) {
 	thread := t.thread
-	// However deep its stack, a thread is kept for a fortieth of its time at most.
-	thread.NotBefore = t.event.Time + 40*t.stopped - s.watcher.Period/2
+	if t.taken && thread.firstStop == 0 {
+		thread.firstStop = t.event.Time
+	}
+	// However deep its stack, a thread is kept for a fortieth of its time. But the
+	// pauses grow to that by doubling, or one sample could stand for a whole run.
+	pause := min(40*t.stopped, 4*t.stopped+t.event.Time-thread.firstStop)
+	thread.NotBefore = t.event.Time + pause - s.watcher.Period/2
 	if t.denied {
 		thread.NotBefore = live.Now() + source.TickPeriod
 		thread.Pay(live.Now())
