@@ -50,7 +50,7 @@ type Thread struct {
 	Stop unwind.Stop
 }
 
-// A Frame is a function call. An inlined one has the PC, Module and Method of
+// A Frame is a function call. An inlined one has the PC, Module, Tier and Method of
 // the frame that holds its code, which is the next that is not Inlined.
 type Frame struct {
 	PC uint64
@@ -59,8 +59,10 @@ type Frame struct {
 	File     string
 	Line     int
 	Module   string
-	Inlined  bool
-	Method   unwind.Method
+	// Tier says how a runtime runs the function, such as "interpreted", or is "".
+	Tier    string
+	Inlined bool
+	Method  unwind.Method
 	// Registers are those whose values are known. Inlined frames have none.
 	Registers []Register
 }
@@ -98,7 +100,7 @@ type walkedFrame struct {
 }
 
 func newCollector(a *arch.Arch, code *stopped.Code, o Options) *collector {
-	code.FindRuntimes = true
+	code.FindRuntimes()
 	return &collector{Options: o, arch: a, code: code, walker: unwind.NewWalker(a)}
 }
 
@@ -154,21 +156,20 @@ func (c *collector) registers(f *unwind.Frame) (list []Register) {
 func (c *collector) finish() *Stacks {
 	c.code.Prepare()
 	stacks := &Stacks{Arch: c.arch}
-	named := map[unwind.Site][]stopped.Position{}
+	named := map[unwind.Site]stopped.Naming{}
 	for _, w := range c.walks {
 		t := w.thread
 		t.Frames = make([]Frame, 0, len(w.frames)+len(w.frames)/2)
 		for _, f := range w.frames {
-			positions, module := []stopped.Position{{Function: "??"}}, ""
-			if !f.outside {
-				place := c.code.Place(f.site)
-				if named[f.site] == nil {
-					named[f.site] = place.Positions()
-				}
-				positions, module = named[f.site], place.Module.Name()
+			n, known := named[f.site]
+			if f.outside {
+				n = stopped.Naming{Positions: []stopped.Position{{Function: "??"}}}
+			} else if !known {
+				n = c.code.Name(f.site)
+				named[f.site] = n
 			}
-			for i, p := range positions {
-				t.Frames = append(t.Frames, Frame{f.pc, p.Function, p.File, p.Line, module, i < len(positions)-1, f.method, nil})
+			for i, p := range n.Positions {
+				t.Frames = append(t.Frames, Frame{f.pc, p.Function, p.File, p.Line, n.Module, n.Tier, i < len(n.Positions)-1, f.method, nil})
 			}
 			t.Frames[len(t.Frames)-1].Registers = f.registers
 		}

@@ -11,7 +11,8 @@ import (
 
 // addTasks names the goroutine on each thread that has been walked, and walks the others.
 func (c *collector) addTasks(memory unwind.Memory) {
-	if len(c.code.Runtimes) == 0 {
+	schedulers := c.code.Runtimes.Schedulers()
+	if len(schedulers) == 0 {
 		return
 	}
 	type place struct {
@@ -29,7 +30,7 @@ func (c *collector) addTasks(memory unwind.Memory) {
 	// A plug-in has a copy of the runtime's code, but uses the program's data.
 	var failure error
 	found := false
-	for _, runtime := range c.code.Runtimes {
+	for _, runtime := range schedulers {
 		tasks, err := runtime.Tasks(memory)
 		failure, found = cmp.Or(failure, err), found || len(tasks) > 0
 		for i := range tasks {

@@ -27,6 +27,7 @@ const (
 	recordNote
 	recordEnd
 	recordSampler
+	recordCodeTier
 )
 
 const (

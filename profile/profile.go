@@ -105,6 +105,7 @@ const (
 	Kernel                      // addresses are run-time ones
 	Anonymous                   // memory with no file; addresses are run-time ones
 	Missing                     // a file that could not be read; addresses are offsets in it
+	Managed                     // what a runtime interprets or has compiled; addresses are run-time ones
 )
 
 // Name returns the module's file name.
@@ -147,12 +148,15 @@ type Piece struct {
 }
 
 // Code is one contiguous range of instructions: a function, its cold part, or a
-// specialised copy of it.
+// specialised copy of it. A JIT's code is there whether or not it has since died.
 type Code struct {
 	Function   FunctionID
 	Symbol     string // such as "parse.cold"; "" in stripped code
-	Start, End uint64 // addresses in the function's Module
-	// Bytes are the instructions, if a sample caught one of them running.
+	Start, End uint64 // addresses in the function's Module; zeros if it is interpreted
+	// Tier is the part of a runtime that made or ran it, such as "turbofan", or "".
+	Tier string
+	// Bytes are the instructions, if a sample caught one of them running, or if
+	// a JIT made them.
 	Bytes []byte
 }
 

@@ -223,6 +223,9 @@ func (d *decoder) record(kind byte) {
 	case recordCodeBytes:
 		c := entry(d, p.Code)
 		c.Bytes = bytes.Clone(d.Bytes(d.ULEB()))
+	case recordCodeTier:
+		c := entry(d, p.Code)
+		c.Tier = d.text()
 	case recordLocation:
 		p.Locations = append(p.Locations, Location{
 			Module: ref[ModuleID](d, p.Modules), PC: unwind.PC{Addr: d.ULEB(), Returning: d.ULEB() != 0}, Method: unwind.Method(d.ULEB()),

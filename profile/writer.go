@@ -127,7 +127,11 @@ func (w *Writer) AddCode(c Code) CodeID {
 	defer w.mu.Unlock()
 	w.record(recordCode, uint64(c.Function), w.text(c.Symbol), c.Start, c.End-c.Start)
 	c.Bytes = nil
-	return add[CodeID](&w.tables.Code, c)
+	id := add[CodeID](&w.tables.Code, c)
+	if c.Tier != "" {
+		w.record(recordCodeTier, uint64(id), w.text(c.Tier))
+	}
+	return id
 }
 
 // KeepsBytes reports whether SetBytes has any effect.

@@ -124,6 +124,9 @@ func (c *pcCache) add(entry cached, rule *Rule) {
 // summarize copies rule's offsets into entry and returns its gait.
 func (c *pcCache) summarize(entry *cached, rule *Rule) gait {
 	a, cfa := c.arch, rule.CFA
+	if rule.Varies {
+		return needsPrecise
+	}
 	if rule.End != Unstopped {
 		return ends
 	}

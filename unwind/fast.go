@@ -18,13 +18,13 @@ func (w *Walker) Stack(s *Snapshot, code Code, h *History) (Node, Stop) {
 	w.cache.trim()
 	captured, missing := s.Memory.Window(s.Regs.Values[w.arch.SP])
 	if !s.Regs.Known.Has(w.arch.SP) || !s.Regs.Known.Has(w.arch.FP) || missing != Unstopped {
-		return w.stackPrecisely(s, code)
+		return w.StackPrecisely(s, code)
 	}
 	window := captured.words()
 	kept, stop := w.walkFast(s, code, h, window)
 	switch stop {
 	case Unstopped:
-		return w.stackPrecisely(s, code)
+		return w.StackPrecisely(s, code)
 	case Root:
 		h.keep(kept)
 		return w.internAndRemember(h, window), Root
@@ -125,7 +125,9 @@ func (w *Walker) internAndRemember(h *History, window wordWindow) Node {
 	return w.Tree.Child(node, w.fresh[0].site)
 }
 
-func (w *Walker) stackPrecisely(s *Snapshot, code Code) (Node, Stop) {
+// StackPrecisely is Stack in the precise gear alone, which is the only one that
+// asks a Rescuer.
+func (w *Walker) StackPrecisely(s *Snapshot, code Code) (Node, Stop) {
 	w.sites = w.sites[:0]
 	stop := w.Frames(s, code, func(f *Frame) bool {
 		w.sites = append(w.sites, f.Site)

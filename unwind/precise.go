@@ -68,37 +68,50 @@ func (w *Walker) Frames(s *Snapshot, code Code, visit func(*Frame) bool) Stop {
 			return NoCode
 		}
 		rule := w.cache.rules[id]
-		frame.Site = w.cache.entries[id].site
+		if frame.Site = w.cache.entries[id].site; rule.Varies {
+			if rule = p.identify(code, rule); rule == nil {
+				return NoCode
+			}
+		}
 		if !visit(frame) {
 			return Unstopped
 		}
-		if rule.End != Unstopped {
-			return rule.End
+		if rule.End == Root {
+			return Root
 		}
 		t.Passed = append(t.Passed, frame.PC)
-		stop := StackSwitch
-		if !rule.Switches {
-			stop = p.step(rule)
-		}
-		if rule.Switches || stop == LostRegister && !rule.Guess {
-			stop = p.resume(code, rule, stop)
-		}
-		if rule.Guess && (stop != Unstopped || !code.FollowsCall(frame.PC)) {
-			if stop == NotCaptured && rule.Method != ByFramePointer {
-				return stop
-			}
-			return NoRule
-		}
-		if stop != Unstopped {
+		stop := p.leave(code, rule)
+		if (stop != Unstopped || rule.Guess) && p.rescue(code, stop) {
+			descents++
+		} else if stop != Unstopped {
 			return stop
 		}
 		if rule.Interrupts || rule.Switches {
-			if descents++; descents > maxDescents {
-				return NoProgress
-			}
+			descents++
+		}
+		if descents > maxDescents {
+			return NoProgress
 		}
 	}
 	return TooDeep
+}
+
+// leave is step, with the help and the checks that a rule calls for.
+func (p *preciseWalk) leave(code Code, rule *Rule) Stop {
+	if rule.End != Unstopped {
+		return rule.End
+	}
+	stop := StackSwitch
+	if !rule.Switches {
+		stop = p.step(rule)
+	}
+	if rule.Switches || stop == LostRegister && !rule.Guess {
+		stop = p.resume(code, rule, stop)
+	}
+	if !rule.Guess || stop == Unstopped && code.FollowsCall(p.frame.PC) || stop == NotCaptured && rule.Method != ByFramePointer {
+		return stop
+	}
+	return NoRule
 }
 
 // step turns p.frame into its caller.

@@ -22,7 +22,10 @@ type Rule struct {
 	// Switches is set where a language's runtime may have moved sp to another
 	// stack. The other fields hold if it has not, which only a Resumer can tell.
 	Switches bool
-	spare    [2]byte //nolint:unused // so that a Rule has no padding, and hashes as plain memory
+	// Varies is set where the pc alone does not say what a frame is, as in an
+	// interpreter, or in code that a JIT can replace. An Identifier is then asked.
+	Varies bool
+	spare  [1]byte //nolint:unused // so that a Rule has no padding, and hashes as plain memory
 
 	// CFA is the canonical frame address, which is the caller's sp unless the
 	// rule sets that register too.
@@ -102,7 +105,7 @@ const (
 	ByKernel                     // by the kernel's own unwinder
 	ByExidx                      // arm's .ARM.exidx
 	ByPdr                        // MIPS's .pdr
-	ByRuntime                    // from a language runtime's record of a switch of stacks
+	ByRuntime                    // from a language runtime's own records and conventions
 )
 
 var methodNames = [...]string{

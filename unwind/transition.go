@@ -7,7 +7,22 @@ type Resumer interface {
 	Resume(t *Transition) Stop
 }
 
-// A Transition is a walk at a frame that a Resumer must lead out of.
+// An Identifier is a Code that has frames whose Rule Varies.
+type Identifier interface {
+	// Identify sets the Site of t.Frame, and t.Rule. A nil Rule says that no code
+	// is there.
+	Identify(t *Transition)
+}
+
+// A Rescuer is a Code that may know a caller by other means than a frame's Rule,
+// as when a runtime has noted where it called C.
+type Rescuer interface {
+	// Rescue is called after a step that failed with stop, and after one by a
+	// Guess, with Unstopped. It reports whether it has called t.SetCaller.
+	Rescue(t *Transition, stop Stop) bool
+}
+
+// A Transition is a walk at a frame that it needs help with.
 type Transition struct {
 	// Snapshot is what the walk started from.
 	Snapshot *Snapshot
@@ -18,7 +33,7 @@ type Transition struct {
 	Rule *Rule
 	// Passed holds the pcs of the frames so far, innermost first.
 	Passed []PC
-	// Memo is the Resumer's own. It is zero at the start of each walk.
+	// Memo is for those who help. It is zero at the start of each walk.
 	Memo [4]uint64
 
 	walk *preciseWalk
@@ -32,6 +47,24 @@ func (t *Transition) Word(addr uint64) (uint64, Stop) {
 // SetCaller makes the Frame its own caller, with no registers but regs.
 func (t *Transition) SetCaller(pc PC, regs *Registers) {
 	t.Frame.PC, t.Frame.Regs, t.Frame.Saved, t.Rule = pc, *regs, 0, nil
+}
+
+func (p *preciseWalk) identify(code Code, rule *Rule) *Rule {
+	t := &p.transition
+	if identifier, ok := code.(Identifier); ok {
+		t.Rule = rule
+		identifier.Identify(t)
+		return t.Rule
+	}
+	return nil
+}
+
+func (p *preciseWalk) rescue(code Code, stop Stop) bool {
+	if rescuer, ok := code.(Rescuer); !ok || !rescuer.Rescue(&p.transition, stop) {
+		return false
+	}
+	p.usable, p.frame.Method = p.frame.Regs.Known, ByRuntime
+	return true
 }
 
 // resume is step, with the help of a Resumer. Without help, the walk ends with stop.

@@ -100,6 +100,8 @@ func (t *labelTree) frameLabel(id profile.FunctionID, inlined bool) int32 {
 		label, suffix = &t.functions[id][1], "_[i]"
 	} else if t.profile.Modules[f.Module].Kind == profile.Kernel {
 		suffix = "_[k]"
+	} else if t.profile.Modules[f.Module].Kind == profile.Managed {
+		suffix = "_[j]"
 	}
 	if *label == 0 {
 		*label = t.label(f.Name() + suffix)

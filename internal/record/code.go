@@ -10,6 +10,7 @@ import (
 	"github.com/unspool/unspool/internal/isa"
 	"github.com/unspool/unspool/internal/rules/flow"
 	"github.com/unspool/unspool/internal/source"
+	"github.com/unspool/unspool/internal/vm"
 	"github.com/unspool/unspool/profile"
 	"github.com/unspool/unspool/unwind"
 )
@@ -23,6 +24,9 @@ type codeResolver struct {
 	namer   *namer
 	tasks   *tasks
 	process *process
+	sample  vm.Sample
+	frame   vm.Frame // scratch
+	managed managedNames
 
 	modules         map[*source.Binary]*module
 	kernel, unknown *module
@@ -154,6 +158,14 @@ func (c *codeResolver) newModule(m profile.Module, im *image.Image) *module {
 // Lookup implements unwind.Code.
 func (c *codeResolver) Lookup(pc unwind.PC) (unwind.Site, *unwind.Rule) {
 	module, within := c.place(pc.Lookup())
+	if c.mayBeManaged(module, within) {
+		return 0, vm.Varies
+	}
+	return c.plainSite(module, within, pc)
+}
+
+// plainSite is Lookup without the help of any runtime.
+func (c *codeResolver) plainSite(module *module, within uint64, pc unwind.PC) (unwind.Site, *unwind.Rule) {
 	if module == nil {
 		return 0, nil
 	}
@@ -237,10 +249,10 @@ func (c *codeResolver) Resume(t *unwind.Transition) unwind.Stop {
 // FollowsCall implements unwind.Code.
 func (c *codeResolver) FollowsCall(pc unwind.PC) bool {
 	module, within := c.place(pc.Lookup())
-	if module == nil {
+	if module == nil && !c.process.runtimes.HasJIT() {
 		return false
 	}
-	if module.image != nil {
+	if module != nil && module.image != nil {
 		pc.Addr = within + 1
 		return module.image.FollowsCall(pc)
 	}

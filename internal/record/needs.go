@@ -2,11 +2,9 @@ package record
 
 import (
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/unspool/unspool/arch"
-	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/capture"
 	"github.com/unspool/unspool/internal/source"
 	"github.com/unspool/unspool/internal/vm"
@@ -26,7 +24,7 @@ type needs struct {
 
 // A demand is what one process needs.
 type demand struct {
-	runtimes vm.Runtimes
+	runtimes *vm.Process
 	// reach is zero until stacks have been cut.
 	reach int64
 	told  bool
@@ -45,7 +43,8 @@ func (n *needs) start(p *process) {
 }
 
 func (n *needs) inherit(child, parent *process) {
-	child.runtimes, child.reach = slices.Clone(parent.runtimes), parent.reach
+	child.runtimes.Inherit(parent.runtimes)
+	child.reach = parent.reach
 	n.tell(child)
 }
 
@@ -69,12 +68,7 @@ func (n *needs) attach(p *process, binary *source.Binary, m *source.Mapping) {
 		}
 		n.layouts[binary] = layout
 	}
-	if layout == nil {
-		return
-	}
-	if bias, ok := binary.Image.Bias(m.Start, m.End, image.Offset(m.Offset)); ok {
-		replaced := func(old vm.Runtime) bool { return old.Holds(m.Start + (m.End-m.Start)/2) }
-		p.runtimes = append(slices.DeleteFunc(p.runtimes, replaced), layout.Attach(bias))
+	if layout != nil && p.runtimes.Attach(layout, vm.Mapping{Start: m.Start, End: m.End, Offset: m.Offset, Image: binary.Image}) {
 		n.tell(p)
 	}
 }
@@ -97,13 +91,21 @@ func (n *needs) count(p *process, stop unwind.Stop, at time.Duration, deep bool)
 	}
 }
 
-func (n *needs) tell(p *process) {
-	if n.captor == nil || p.reach == 0 && len(p.runtimes) == 0 {
-		return
+// follow passes on what a process's runtimes want after one of its samples.
+func (n *needs) follow(p *process) {
+	wishes := p.runtimes.Wishes()
+	if wishes.NewRecipe {
+		n.tell(p)
 	}
-	var parts []func(*capture.Builder)
-	for _, r := range p.runtimes {
-		parts = append(parts, r.Capture)
+	if wishes.Within != 0 && n.captor != nil {
+		n.captor.Hurry(wishes.Within)
+	}
+}
+
+func (n *needs) tell(p *process) {
+	parts := p.runtimes.RecipeParts()
+	if n.captor == nil || p.reach == 0 && len(parts) == 0 {
+		return
 	}
 	n.captor.Capture(p.PID, capture.Stacks(n.arch, max(p.reach, capture.UsualReach), parts...))
 	p.told, p.toldAt, p.walked, p.cut = true, n.captor.Now(), 0, 0

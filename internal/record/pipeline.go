@@ -9,6 +9,8 @@ import (
 	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/internal/rules/flow"
 	"github.com/unspool/unspool/internal/source"
+	"github.com/unspool/unspool/internal/vm"
+	"github.com/unspool/unspool/internal/vm/known"
 	"github.com/unspool/unspool/profile"
 	"github.com/unspool/unspool/unwind"
 )
@@ -50,7 +52,7 @@ type Pipeline struct {
 	sweepAt     int
 
 	snapshot unwind.Snapshot
-	windows  unwind.Windows // so that the snapshot can point at something that lasts
+	windows  source.Captured
 	sites    []unwind.Site
 }
 
@@ -78,7 +80,10 @@ func New(out *profile.Writer, o Options) *Pipeline {
 	p.namer = startNamer(out, o.Host, o.Failed)
 	p.needs = newNeeds(o.Arch, o.Captor, p.namer.note)
 	p.tasks = tasks{out: out, processes: map[int]*process{}, replaced: p.needs.forget, ended: o.Host.Forget}
-	p.code = codeResolver{out: out, host: o.Host, namer: p.namer, modules: map[*source.Binary]*module{}}
+	p.tasks.runtimes = func(of *process) *vm.Process {
+		return vm.NewProcess(target{o.Arch, of, o.Host, p.namer}, known.Protocols)
+	}
+	p.code = codeResolver{out: out, host: o.Host, namer: p.namer, modules: map[*source.Binary]*module{}, managed: newManagedNames(out)}
 	p.code.set, p.code.framePointer = flow.SetFor(o.Arch, 0), new(flow.FramePointer(o.Arch, false))
 	return p
 }

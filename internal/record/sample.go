@@ -6,6 +6,7 @@ import (
 
 	"github.com/unspool/unspool/internal/capture"
 	"github.com/unspool/unspool/internal/source"
+	"github.com/unspool/unspool/internal/vm"
 	"github.com/unspool/unspool/profile"
 	"github.com/unspool/unspool/unwind"
 )
@@ -14,11 +15,12 @@ import (
 func (p *Pipeline) sample(e *source.Event, now time.Duration) bool {
 	process := p.process(e.PID, now)
 	thread := process.thread(e.TID)
-	p.code.process, p.code.tasks = process, &p.tasks
+	p.code.process, p.code.tasks, p.code.sample = process, &p.tasks, vm.Sample{Time: e.Time, Stopped: e.Sample.Live != nil}
 	node, stop := p.userStack(e, process, thread)
 	if p.code.loading != nil {
 		return false
 	}
+	p.needs.follow(process)
 	thread.last, thread.lastStop = node, stop
 	for i, pc := range slices.Backward(e.Sample.Kernel) {
 		node = p.walker.Tree.Child(node, p.code.kernelSite(unwind.PC{Addr: pc, Returning: i > 0}))
@@ -72,13 +74,19 @@ func (p *Pipeline) leaf(pc uint64) unwind.Node {
 func (p *Pipeline) walk(s *source.Sample, thread *thread) (unwind.Node, unwind.Stop) {
 	snapshot := &p.snapshot
 	snapshot.PC, snapshot.Regs, snapshot.ThreadPointer = s.PC, s.Regs, s.ThreadPointer
-	if p.windows, snapshot.Memory = s.Windows, &p.windows; s.Live != nil {
+	if p.windows, snapshot.Memory = (source.Captured{Windows: s.Windows}), &p.windows; s.Live != nil {
 		snapshot.Memory = s.Live
 	}
 	if s.ModeUnknown && p.code.isThumb(s.PC) {
 		snapshot.PC |= 1
 	}
-	node, stop := p.walker.Stack(snapshot, &p.code, &thread.history)
+	var node unwind.Node
+	var stop unwind.Stop
+	if p.code.process.runtimes.HasJIT() {
+		node, stop = p.walker.StackPrecisely(snapshot, &p.code)
+	} else {
+		node, stop = p.walker.Stack(snapshot, &p.code, &thread.history)
+	}
 	if node == 0 && p.code.loading == nil {
 		node = p.leaf(s.PC)
 	}

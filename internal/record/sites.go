@@ -1,6 +1,7 @@
 package record
 
 import (
+	"github.com/unspool/unspool/internal/vm"
 	"github.com/unspool/unspool/profile"
 	"github.com/unspool/unspool/unwind"
 )
@@ -56,7 +57,7 @@ func (c *codeResolver) kernelSite(pc unwind.PC) unwind.Site {
 
 // site names a pc that cannot be walked from.
 func (c *codeResolver) site(pc unwind.PC) unwind.Site {
-	if id, rule := c.Lookup(pc); rule != nil {
+	if id, rule := c.identify(&vm.Frame{PC: pc}); rule != nil {
 		return id
 	}
 	return c.fixedSite(&c.unknown, profile.Module{Path: "[unknown]", Kind: profile.Anonymous}, pc, noBinary)
@@ -64,14 +65,16 @@ func (c *codeResolver) site(pc unwind.PC) unwind.Site {
 
 // chainSite names a pc of a recorded chain, and returns its rule.
 func (c *codeResolver) chainSite(pc unwind.PC) (unwind.Site, *unwind.Rule) {
-	id, rule := c.Lookup(pc)
+	frame := vm.Frame{PC: pc}
+	id, rule := c.identify(&frame)
 	if rule == nil {
 		return c.site(pc), noBinary
 	}
-	if rule.End == unwind.Root || rule.Method == unwind.BySignalFrame {
+	if rule.End == unwind.Root || rule.Method == unwind.BySignalFrame || frame.Spot != nil {
 		return id, rule
 	}
-	module, within := c.place(pc.Lookup())
+	module, within := c.place(frame.PC.Lookup())
+	pc = frame.PC
 	pc.Addr += within - pc.Lookup()
 	if module.chained[siteKey(pc)] == 0 {
 		module.chained[siteKey(pc)] = c.addLocation(module, pc, unwind.ByFramePointer)

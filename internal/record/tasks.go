@@ -5,6 +5,7 @@ import (
 
 	"github.com/unspool/unspool/internal/source"
 	"github.com/unspool/unspool/internal/space"
+	"github.com/unspool/unspool/internal/vm"
 	"github.com/unspool/unspool/profile"
 	"github.com/unspool/unspool/unwind"
 )
@@ -16,6 +17,8 @@ type mapping = space.Mapping[*source.Binary]
 type tasks struct {
 	out       *profile.Writer
 	processes map[int]*process
+	// runtimes returns those of a new process.
+	runtimes func(*process) *vm.Process
 	// replaced is told of a program that has ended, and ended of a pid.
 	replaced func(*process)
 	ended    func(pid int)
@@ -65,6 +68,7 @@ func (t *tasks) start(pid int, name string, code *space.Space[*source.Binary], n
 	}
 	p := &process{Process: profile.Process{PID: pid, Name: name}, space: code, threads: map[int]*thread{}}
 	p.thread(pid)
+	p.runtimes = t.runtimes(p)
 	t.processes[pid] = p
 	return p
 }
@@ -157,6 +161,11 @@ func (p *process) add(t *tasks, m *source.Mapping, binary *source.Binary, now ti
 			p.anonymous = binary
 		}
 		binary = p.anonymous
+		// Some JITs make a page writable, and executable again, for each function.
+		if old := p.space.Find(m.Start); old != nil && old.Code == binary && old.End >= m.End {
+			p.calls = nil
+			return
+		}
 	}
 	for _, old := range p.space.Map(mapping{Start: m.Start, End: m.End, Offset: m.Offset, Since: now, Code: binary}) {
 		p.calls = nil

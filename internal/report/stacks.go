@@ -24,6 +24,9 @@ func firstAlike(threads []process.Thread) []int {
 		key = append(append(key, t.State...), 0)
 		for _, f := range t.Frames {
 			key = append(binary.LittleEndian.AppendUint64(key, f.PC), byte(f.Method))
+			if f.Tier != "" { // an interpreter runs every function at one pc
+				key = fmt.Appendf(key, "%q%q%d", f.Function, f.File, f.Line)
+			}
 		}
 		first, known := index[string(key)]
 		if !known || slices.ContainsFunc(t.Frames, func(f process.Frame) bool { return f.Registers != nil }) {
@@ -102,7 +105,7 @@ func printFrames(w io.Writer, t *process.Thread, digits int) {
 		if f.Inlined {
 			address = pad("inlined", len(address))
 		} else if f.Module != "" {
-			remark = " (" + names.Printable(f.Module) + ")"
+			remark = " (" + names.Printable(strings.TrimSpace(f.Module+" "+f.Tier)) + ")"
 		}
 		if f.Method == unwind.ByFramePointer && !f.Inlined {
 			remark += " [by frame pointer]"
@@ -175,13 +178,14 @@ func jsonFrames(frames []process.Frame) any {
 		File      string              `json:"file"`
 		Line      int                 `json:"line"`
 		Module    string              `json:"module"`
+		Tier      string              `json:"tier,omitempty"`
 		Inlined   bool                `json:"inlined"`
 		Method    string              `json:"method"`
 		Registers map[string]register `json:"registers,omitempty"`
 	}
 	list := make([]frame, len(frames))
 	for i, f := range frames {
-		list[i] = frame{address(f.PC), f.Function, f.File, f.Line, f.Module, f.Inlined, f.Method.String(), map[string]register{}}
+		list[i] = frame{address(f.PC), f.Function, f.File, f.Line, f.Module, f.Tier, f.Inlined, f.Method.String(), map[string]register{}}
 		for _, r := range f.Registers {
 			list[i].Registers[r.Name] = register{address(r.Value), address(r.SavedAt)}
 		}

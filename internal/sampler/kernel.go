@@ -3,6 +3,8 @@
 package sampler
 
 import (
+	"time"
+
 	"github.com/unspool/unspool/internal/capture"
 	"github.com/unspool/unspool/internal/source"
 	"github.com/unspool/unspool/internal/source/bpf"
@@ -21,9 +23,11 @@ func (k *kernelSource) Stop()                      { k.perf.Stop() }
 func (k *kernelSource) Capture(pid int, recipe capture.Recipe) {
 	if k.copier != nil {
 		k.copier.Capture(pid, recipe)
-		k.perf.LookSoon()
+		k.perf.LookWithin(perf.FirstLook)
 	}
 }
+
+func (k *kernelSource) Hurry(within time.Duration) { k.perf.LookWithin(within) }
 
 func (k *kernelSource) Close() {
 	if k.perf.Close(); k.copier != nil {

@@ -129,6 +129,13 @@ func (s *Sampler) Run(sink source.Sink) error {
 	return s.Source.Run(sink)
 }
 
+// Hurry implements source.Captor. A source that stops threads is always prompt.
+func (s *Sampler) Hurry(within time.Duration) {
+	if batching, ok := s.Source.(interface{ Hurry(time.Duration) }); ok {
+		batching.Hurry(within)
+	}
+}
+
 // Now implements source.Captor.
 func (*Sampler) Now() time.Duration { return live.Now() }
 

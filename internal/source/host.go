@@ -79,6 +79,9 @@ type Captor interface {
 	// stack, or with nil that they no longer do. A Sink calls it from its own
 	// methods, so it must not wait for the source.
 	Capture(pid int, recipe capture.Recipe)
+	// Hurry asks for the next samples within some time, as what they refer to may
+	// not last. A Sink calls it from its own methods.
+	Hurry(within time.Duration)
 	// Now returns the time on the clock of the source's events.
 	Now() time.Duration
 }

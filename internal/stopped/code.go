@@ -12,7 +12,6 @@ import (
 	"github.com/unspool/unspool/internal/rules/flow"
 	"github.com/unspool/unspool/internal/space"
 	"github.com/unspool/unspool/internal/vm"
-	"github.com/unspool/unspool/internal/vm/known"
 	"github.com/unspool/unspool/unwind"
 )
 
@@ -56,15 +55,16 @@ type Place struct {
 type site struct {
 	Place
 	rule *unwind.Rule
+	// spot is set in place of those for a frame that a runtime has named.
+	spot *vm.Spot
 }
 
 // Code is the unwind.Code of a stopped process.
 type Code struct {
 	// Refresh, if set, is called when a pc is in no mapping, and may add some.
 	Refresh func()
-	// FindRuntimes asks for the Runtimes of the modules that walks pass through.
-	FindRuntimes bool
-	Runtimes     vm.Runtimes
+	// Runtimes is nil until FindRuntimes.
+	Runtimes *vm.Process
 
 	arch     *arch.Arch
 	space    *space.Space[*Module]
@@ -75,6 +75,8 @@ type Code struct {
 	used     []*Module
 	isUsed   map[*Module]bool
 	problems []error
+	// searched is set once every module has been looked at, and found if one had a runtime.
+	searched, found bool
 }
 
 // NewCode returns a Code with nothing mapped. Code without a file is read from memory.
@@ -82,7 +84,7 @@ func NewCode(a *arch.Arch, memory unwind.Memory) *Code {
 	text := memoryText{memory}
 	return &Code{
 		arch: a, space: space.New[*Module](), text: text, bare: flow.New(flow.SetFor(a, 0), flow.Bare{Text: text}),
-		siteIDs: map[Place]unwind.Site{}, isUsed: map[*Module]bool{},
+		siteIDs: map[Place]unwind.Site{}, sites: make([]site, 1), isUsed: map[*Module]bool{},
 	}
 }
 
@@ -128,7 +130,7 @@ func (c *Code) Locate(pc unwind.PC) Place {
 	}
 	if !c.isUsed[m.Code] {
 		c.isUsed[m.Code], c.used = true, append(c.used, m.Code)
-		c.attach(m)
+		c.attach(m.Code)
 	}
 	within := pc.Lookup() - m.Start + m.Offset
 	if im := m.Code.Image(); im != nil {
@@ -144,37 +146,14 @@ func (c *Code) Locate(pc unwind.PC) Place {
 	return Place{m.Code, pc}
 }
 
-func (c *Code) attach(m *space.Mapping[*Module]) {
-	im := m.Code.Image()
-	plugin := known.Plugin(im)
-	if plugin == nil || !c.FindRuntimes {
-		return
-	}
-	layout, err := plugin.Learn(im)
-	if err != nil {
-		c.problems = append(c.problems, err)
-	} else if bias, ok := im.Bias(m.Start, m.End, image.Offset(m.Offset)); ok {
-		c.Runtimes = append(c.Runtimes, layout.Attach(bias))
-	}
-}
-
-// HasRuntime reports whether any module holds a runtime that a plug-in knows.
-func (c *Code) HasRuntime() bool {
-	for m := range c.space.All() {
-		if known.Plugin(m.Code.Image()) != nil {
-			c.Locate(unwind.PC{Addr: m.End - 1})
-			return true
-		}
-	}
-	return false
-}
-
 // Resume implements unwind.Resumer.
 func (c *Code) Resume(t *unwind.Transition) unwind.Stop {
-	if t.Rule.Switches {
+	if t.Rule.Switches && c.Runtimes == nil {
+		return unwind.StackSwitch
+	} else if t.Rule.Switches {
 		return c.Runtimes.Resume(t)
 	}
-	if place := c.Locate(t.Frame.PC); place.Module.Image() != nil {
+	if place := c.Locate(t.Frame.PC); place.Module != nil && place.Module.Image() != nil {
 		if t.Rule = place.Module.Image().RuleFromSP(place.PC); t.Rule != nil {
 			return unwind.Unstopped
 		}
@@ -191,13 +170,21 @@ func (c *Code) Epoch() unwind.Epoch { return c.space.Epoch() }
 // Lookup implements unwind.Code.
 func (c *Code) Lookup(pc unwind.PC) (unwind.Site, *unwind.Rule) {
 	place := c.Locate(pc)
+	if c.mayBeManaged(place) {
+		return 0, vm.Varies
+	}
+	return c.plainSite(place, pc)
+}
+
+// plainSite is Lookup without the help of any runtime.
+func (c *Code) plainSite(place Place, pc unwind.PC) (unwind.Site, *unwind.Rule) {
 	if place.Module == nil {
 		return 0, nil
 	}
 	id, seen := c.siteIDs[place]
 	if !seen {
 		id = unwind.Site(len(c.sites))
-		c.siteIDs[place], c.sites = id, append(c.sites, site{place, c.rule(place, pc)})
+		c.siteIDs[place], c.sites = id, append(c.sites, site{Place: place, rule: c.rule(place, pc)})
 	}
 	return id, c.sites[id].rule
 }

@@ -41,10 +41,34 @@ func (p Place) Positions() []Position {
 	return positions
 }
 
+// A Naming is all that is known of a Site.
+type Naming struct {
+	Positions []Position
+	Module    string
+	// Tier is set for some of the frames that a runtime has named.
+	Tier string
+}
+
+// Name names a Site.
+func (c *Code) Name(id unwind.Site) Naming {
+	s := &c.sites[id]
+	if s.spot == nil {
+		return Naming{Positions: s.Positions(), Module: s.Module.Name()}
+	}
+	n := Naming{Module: s.spot.Code.Module, Tier: s.spot.Code.Tier}
+	for _, p := range s.spot.Positions {
+		n.Positions = append(n.Positions, Position{names.Demangle(p.Function.Name), p.File, p.Line})
+	}
+	return n
+}
+
 // Prepare loads what the Positions of every Site so far will need.
 func (c *Code) Prepare() {
 	addrs := map[*image.Image][]image.Addr{}
 	for _, s := range c.sites {
+		if s.Module == nil {
+			continue
+		}
 		if im := s.Module.Image(); im != nil {
 			addrs[im] = append(addrs[im], image.Addr(s.PC.Lookup()))
 		}

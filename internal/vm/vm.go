@@ -21,18 +21,32 @@ type Plugin struct {
 type Layout interface {
 	// Attach returns the Runtime of a process in which the binary's addresses are
 	// moved up by bias.
-	Attach(bias uint64) Runtime
+	Attach(bias uint64, target Target) Runtime
 }
 
-// A Runtime is a Layout in one process.
+// A Runtime is a Layout in one process. It does its work by also being some of
+// these: a Capturer, Switcher, Scheduler, JIT or unwind.Rescuer.
 type Runtime interface {
-	// Holds reports whether the code at a run-time address is the runtime's.
+	// Holds reports whether the code at a run-time address, in the runtime's own
+	// binary, has frames that the runtime knows better than the tables do.
 	Holds(addr uint64) bool
-	// Resume leads out of a frame of that code whose Rule Switches.
-	Resume(t *unwind.Transition) unwind.Stop
-	// Capture adds to a recipe the steps that copy what Resume will read.
+}
+
+// A Capturer needs more of a sample than the stack.
+type Capturer interface {
+	// Capture adds to a recipe the steps that copy what walks will read.
 	Capture(b *capture.Builder)
-	// Tasks lists the runtime's own threads, in a process that is stopped.
+}
+
+// A Switcher moves between stacks.
+type Switcher interface {
+	// Resume leads out of a frame that it Holds, and whose Rule Switches.
+	Resume(t *unwind.Transition) unwind.Stop
+}
+
+// A Scheduler has threads of its own.
+type Scheduler interface {
+	// Tasks lists them, in a process that is stopped.
 	Tasks(memory unwind.Memory) ([]Task, error)
 }
 
@@ -45,17 +59,4 @@ type Task struct {
 	// Parked is its state when it last left a thread. Its PC is zero if that is
 	// not known.
 	Parked unwind.Snapshot
-}
-
-// Runtimes are those of one process.
-type Runtimes []Runtime
-
-// Resume implements unwind.Resumer, for a frame whose Rule Switches.
-func (rs Runtimes) Resume(t *unwind.Transition) unwind.Stop {
-	for _, r := range rs {
-		if r.Holds(t.Frame.PC.Lookup()) {
-			return r.Resume(t)
-		}
-	}
-	return unwind.StackSwitch
 }

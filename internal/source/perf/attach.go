@@ -139,7 +139,7 @@ func (s *Sampler) begin(sink source.Sink) {
 func (s *Sampler) follow(e *source.Event) {
 	switch e.Kind {
 	case source.Execed:
-		s.LookSoon()
+		s.LookWithin(FirstLook)
 	case source.Forked:
 		if s.covered != nil {
 			s.covered[e.TID] = true

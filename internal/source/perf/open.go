@@ -10,6 +10,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -49,9 +50,9 @@ type Sampler struct {
 	stopped atomic.Bool
 	attachments
 
-	reading  sync.Mutex
-	merger   merger
-	lookSoon bool
+	reading sync.Mutex
+	merger  merger
+	within  time.Duration
 }
 
 // ErrDenied is wrapped by the error of an Open that perf events are forbidden for.

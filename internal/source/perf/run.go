@@ -32,12 +32,12 @@ func (s *Sampler) watchRings() (*os.File, error) {
 	return watch, os.NewSyscallError("epoll_ctl", err)
 }
 
-// firstLook is the wait after LookSoon. Each later one is half as long again.
-const firstLook = time.Millisecond
+// FirstLook is the wait after an exec, so that a process whose stacks are being
+// cut is soon known. Each later one is half as long again.
+const FirstLook = time.Millisecond
 
-// LookSoon has the rings read often for a while, as is done after each exec, so
-// that a process whose stacks are being cut is soon known. It is for the sink.
-func (s *Sampler) LookSoon() { s.lookSoon = true }
+// LookWithin bounds the wait for the next reading of the rings. It is for the sink.
+func (s *Sampler) LookWithin(wait time.Duration) { s.within = min(cmp.Or(s.within, wait), wait) }
 
 // Run passes events to sink until Stop is called, and then the last ones.
 func (s *Sampler) Run(sink source.Sink) error {
@@ -49,18 +49,19 @@ func (s *Sampler) Run(sink source.Sink) error {
 		s.merger = merger{rings: s.rings, handle: s.handler(sink), idle: sink.Idle}
 		s.begin(sink)
 	})
-	for wait, tick := firstLook, time.Now().Add(source.TickPeriod); ; wait = min(wait*3/2, source.TickPeriod) {
+	for wait, tick := FirstLook, time.Now().Add(source.TickPeriod); ; wait = min(wait*3/2, source.TickPeriod) {
 		_ = s.watch.SetReadDeadline(time.Now().Add(min(wait, time.Until(tick))))
 		if s.stopped.Load() {
 			break
 		}
-		err := watch.Read(func(uintptr) (done bool) {
-			s.Exclusively(func() { done, s.lookSoon = s.lookSoon && wait > firstLook, false })
-			return done
+		var within time.Duration
+		err := watch.Read(func(uintptr) bool {
+			s.Exclusively(func() { within, s.within = s.within, 0 })
+			return within != 0 && within < wait
 		})
 		switch {
 		case err == nil:
-			wait = firstLook * 2 / 3
+			wait = within * 2 / 3
 		case !errors.Is(err, os.ErrDeadlineExceeded):
 			return err
 		case !time.Now().Before(tick):

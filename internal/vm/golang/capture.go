@@ -5,7 +5,7 @@ import (
 	"github.com/unspool/unspool/internal/capture"
 )
 
-// Capture implements vm.Runtime. It copies the thread's m and gs, and the
+// Capture implements vm.Capturer. It copies the thread's m and gs, and the
 // goroutine's stack. With C in the program, system stacks are ordinary ones, and
 // are left to the rest of the recipe.
 func (r *runtime) Capture(b *capture.Builder) {

@@ -106,7 +106,7 @@ func (l *layout) read(f *elffile.File) error {
 }
 
 // Attach implements vm.Layout.
-func (l *layout) Attach(bias uint64) vm.Runtime { return &runtime{l, bias} }
+func (l *layout) Attach(bias uint64, _ vm.Target) vm.Runtime { return &runtime{l, bias} }
 
 type runtime struct {
 	*layout

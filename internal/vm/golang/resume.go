@@ -21,7 +21,7 @@ type crossing struct {
 	sp uint64
 }
 
-// Resume implements vm.Runtime.
+// Resume implements vm.Switcher.
 func (r *runtime) Resume(t *unwind.Transition) unwind.Stop {
 	sp, known := t.Frame.Regs.Get(r.arch.SP)
 	if !known {

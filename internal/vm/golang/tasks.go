@@ -58,7 +58,7 @@ func (h heap) allGs() (array, length uint64) {
 	return 0, 0
 }
 
-// Tasks implements vm.Runtime.
+// Tasks implements vm.Scheduler.
 func (r *runtime) Tasks(memory unwind.Memory) (tasks []vm.Task, err error) {
 	h := heap{r, memory}
 	array, length := h.allGs()

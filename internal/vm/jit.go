@@ -1,0 +1,94 @@
+package vm
+
+import (
+	"time"
+
+	"github.com/unspool/unspool/unwind"
+)
+
+// A JIT knows frames that no binary describes: those of generated code, and of
+// interpreted functions.
+type JIT interface {
+	// Identify fills in what it knows of a frame's Spot and Rule. What another JIT
+	// has set already stands.
+	Identify(f *Frame)
+}
+
+// A Sample is the moment that a stack is of.
+type Sample struct {
+	// Time is on the source's clock, and is zero for a core or a debugger's stop.
+	Time time.Duration
+	// Stopped is set if the thread has not run since, so that Target.Read still
+	// shows what it saw.
+	Stopped bool
+}
+
+// A Frame is a question to a JIT, and its answer.
+type Frame struct {
+	Sample
+	// PC is where the frame is. A JIT may change it to the address of the same code
+	// in its binary, for a frame in a copy of that.
+	PC unwind.PC
+	// InBinary is set if PC is in the runtime's binary. Where that is mapped more
+	// than once, PC is the address in the mapping that the runtime was attached to.
+	InBinary bool
+	// Walk has the frame's registers and the sample's memory. It is nil for a pc
+	// that another tool has found.
+	Walk *unwind.Transition
+
+	// Spot is nil if the frame is to be named by its address.
+	Spot *Spot
+	// Rule is nil if the frame is to be left as any other code at its address.
+	Rule *unwind.Rule
+	Wishes
+}
+
+// Wishes are what a JIT asks of the source of samples.
+type Wishes struct {
+	// Within, unless it is zero, is how soon the next samples should be walked, as
+	// what they refer to may not last.
+	Within time.Duration
+	// NewRecipe is set when a Capturer would add other steps than it last did.
+	NewRecipe bool
+}
+
+// A Spot is a place in some Code. A JIT returns the same one each time.
+type Spot struct {
+	Code *Code
+	// PC is zero in interpreted code.
+	PC unwind.PC
+	// Positions are the inlined functions, innermost first, and then the Code's own.
+	Positions []Position
+	// Site is for whoever walks, to keep its own name for the Spot in.
+	Site unwind.Site
+}
+
+// A Position is a line of a Function.
+type Position struct {
+	Function Function
+	File     string
+	Line     int
+}
+
+// A Function is one of the source code. Equal ones add up, whatever Code they became.
+type Function struct {
+	Name string
+	// These say where it is declared, as far as that is known.
+	File         string
+	Line, Column int
+}
+
+// Code is one version of a Function. It never changes, and outlives the original.
+type Code struct {
+	// Module stands for the runtime, as "[v8]" does.
+	Module   string
+	Function Function
+	// Tier is the part of the runtime that made or runs it, if that is known.
+	Tier string
+	// Start and End are zero for interpreted code.
+	Start, End uint64
+	// Bytes are the instructions, or nil if they could not be had.
+	Bytes []byte
+	// ID is for whoever walks, as Spot.Site is.
+	ID uint32
+}

@@ -1,0 +1,148 @@
+package vm
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/unspool/unspool/image"
+	"github.com/unspool/unspool/internal/capture"
+	"github.com/unspool/unspool/unwind"
+)
+
+// Varies is the Rule of every pc that must be put to Process.Identify.
+var Varies = &unwind.Rule{Varies: true}
+
+// A Process is the runtimes of one Target.
+type Process struct {
+	target   Target
+	attached []attachment
+	hasJIT   bool
+	// protocols serve any JIT. They are opened for the first frame that needs them.
+	protocols     []JIT
+	openProtocols func(Target) []JIT
+	wishes        Wishes
+}
+
+type attachment struct {
+	Runtime
+	jit    JIT // the same, if it is one
+	layout Layout
+	image  *image.Image
+	bias   uint64
+}
+
+// NewProcess returns a Process with no runtimes yet.
+func NewProcess(target Target, protocols func(Target) []JIT) *Process {
+	return &Process{target: target, openProtocols: protocols}
+}
+
+// Attach reports whether a mapping of a Layout's binary has added a runtime. One
+// that lacks the start of the binary's code does not: it is the rest, or a second
+// view of a part.
+func (p *Process) Attach(layout Layout, m Mapping) bool {
+	segments := m.Image.Layout().Segments
+	first := slices.IndexFunc(segments, func(s image.Segment) bool { return s.Executable })
+	bias, ok := m.Image.Bias(m.Start, m.End, image.Offset(m.Offset))
+	if !ok || uint64(segments[first].Offset) < m.Offset {
+		return false
+	}
+	p.attached = slices.DeleteFunc(p.attached, func(old attachment) bool { return old.image == m.Image || old.Holds(m.Start+(m.End-m.Start)/2) })
+	p.attach(layout, m.Image, bias)
+	return true
+}
+
+func (p *Process) attach(layout Layout, im *image.Image, bias uint64) {
+	a := attachment{Runtime: layout.Attach(bias, p.target), layout: layout, image: im, bias: bias}
+	a.jit, _ = a.Runtime.(JIT)
+	p.attached, p.hasJIT = append(p.attached, a), p.hasJIT || a.jit != nil
+}
+
+// Inherit attaches the layouts of a process that this one is a copy of.
+func (p *Process) Inherit(parent *Process) {
+	for _, a := range parent.attached {
+		p.attach(a.layout, a.image, a.bias)
+	}
+}
+
+func runtimesThatAre[T any](p *Process) (found []T) {
+	for _, a := range p.attached {
+		if r, ok := a.Runtime.(T); ok {
+			found = append(found, r)
+		}
+	}
+	return found
+}
+
+// Schedulers returns the runtimes that have threads of their own.
+func (p *Process) Schedulers() []Scheduler { return runtimesThatAre[Scheduler](p) }
+
+// RecipeParts returns what the runtimes add to a capture.Recipe.
+func (p *Process) RecipeParts() (parts []func(*capture.Builder)) {
+	for _, r := range runtimesThatAre[Capturer](p) {
+		parts = append(parts, r.Capture)
+	}
+	return parts
+}
+
+// HasJIT reports whether an attached runtime is a JIT.
+func (p *Process) HasJIT() bool { return p.hasJIT }
+
+// Claims returns the address to ask Identify about, for a link-time address whose
+// frames a JIT knows. For any other it returns zero.
+func (p *Process) Claims(im *image.Image, linked uint64) uint64 {
+	for i := range p.attached {
+		if a := &p.attached[i]; a.image == im && a.jit != nil && a.Holds(linked+a.bias) {
+			return linked + a.bias
+		}
+	}
+	return 0
+}
+
+// Identify asks about a frame in code that is claimed, or that no binary holds.
+func (p *Process) Identify(f *Frame) {
+	for i := range p.attached {
+		if jit := p.attached[i].jit; jit != nil {
+			jit.Identify(f)
+		}
+	}
+	if f.Spot == nil && !f.InBinary {
+		if p.openProtocols != nil {
+			p.protocols, p.openProtocols = p.openProtocols(p.target), nil
+		}
+		for _, protocol := range p.protocols {
+			if protocol.Identify(f); f.Spot != nil {
+				break
+			}
+		}
+	}
+	p.wishes.NewRecipe = p.wishes.NewRecipe || f.NewRecipe
+	if f.Within != 0 {
+		p.wishes.Within = min(f.Within, cmp.Or(p.wishes.Within, f.Within))
+	}
+}
+
+// Wishes returns those of all frames since the last call.
+func (p *Process) Wishes() (w Wishes) {
+	w, p.wishes = p.wishes, Wishes{}
+	return w
+}
+
+// Resume implements unwind.Resumer, for a frame whose Rule Switches.
+func (p *Process) Resume(t *unwind.Transition) unwind.Stop {
+	for _, a := range p.attached {
+		if switcher, ok := a.Runtime.(Switcher); ok && a.Holds(t.Frame.PC.Lookup()) {
+			return switcher.Resume(t)
+		}
+	}
+	return unwind.StackSwitch
+}
+
+// Rescue implements unwind.Rescuer.
+func (p *Process) Rescue(t *unwind.Transition, stop unwind.Stop) bool {
+	for _, a := range p.attached {
+		if rescuer, ok := a.Runtime.(unwind.Rescuer); ok && rescuer.Rescue(t, stop) {
+			return true
+		}
+	}
+	return false
+}
