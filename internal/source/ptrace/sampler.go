@@ -73,7 +73,7 @@ func NewSampler(o Options) *Sampler {
 		_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 	}
 	if !o.SamplesOnly {
-		s.watcher.MostAwaited = 8
+		s.watcher.MostAwaited = 16
 		s.watcher.Adopts = func(parent int) bool {
 			return s.watcher.Processes[parent] != nil || parent == os.Getpid() && o.Scope.IsCommand()
 		}

@@ -187,7 +187,7 @@ func (w *Watcher) Due(now time.Duration, take func(*Thread)) {
 // awaits reports whether a thread that has been woken should be watched until it
 // runs. Among hundreds that run briefly, polls alone would never find some.
 func (w *Watcher) awaits(t *Thread) bool {
-	const overdue = 8 // periods
+	const overdue = 4 // periods
 	if t.Awaited = w.awaited < w.MostAwaited && t.Owed() >= overdue*w.Period && !t.everPaid; t.Awaited {
 		w.awaited++
 	}
