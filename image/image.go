@@ -75,6 +75,7 @@ type Image struct {
 	localSymbols, fetchedSymbols lazy[[]*elffile.Symbols]
 	stubSlots                    lazy[map[uint64]elffile.Relocation]
 	lines                        lazy[*debuginfo.Index]
+	variables                    sync.Map // name to Addr
 
 	mu       sync.Mutex
 	rules    map[unwind.Rule]*unwind.Rule
@@ -133,10 +134,13 @@ func (l *Loader) adopt(file *elffile.File, files Files) (*Image, error) {
 	if ctx == nil {
 		ctx = context.Background()
 	}
+	return newImage(file, debuginfo.Search{Files: files, Dirs: l.DebugDirs, Server: l.server, Context: ctx, Cache: l.cache}), nil
+}
+
+func newImage(file *elffile.File, search debuginfo.Search) *Image {
 	im := &Image{file: file, arch: arch.ForELF(&file.FileHeader), rules: map[unwind.Rule]*unwind.Rule{}}
-	im.finder = debuginfo.NewFinder(file, debuginfo.Search{
-		Files: files, Dirs: l.DebugDirs, Server: l.server, Context: ctx, Cache: l.cache, Report: im.report,
-	})
+	search.Report = im.report
+	im.finder = debuginfo.NewFinder(file, search)
 	im.ehFrame.load = im.loadEHFrame
 	im.debugFrame.load = im.loadDebugFrame
 	im.goTable.load = im.loadGoTable
@@ -150,7 +154,7 @@ func (l *Loader) adopt(file *elffile.File, files Files) (*Image, error) {
 		im.startAnalyzer()
 		im.findStubTables()
 	}
-	return im, nil
+	return im
 }
 
 // Close releases the binary, and caches the debug information that was slow to

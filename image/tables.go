@@ -24,6 +24,9 @@ func (im *Image) loadEHFrame() *cfi.Table {
 	} else if frames.Addr, _ = cfi.ParseHeader(im.arch, header); frames.Addr != 0 {
 		frames.Data = im.file.At(frames.Addr)
 	}
+	if text := im.file.CodeSections(); len(text) > 0 {
+		frames.Text = text[0].Addr
+	}
 	// Lookups happen between samples, where they must not wait for the disk.
 	im.file.Prefetch(header.Data, frames.Data)
 	return cfi.EHFrame(im.arch, frames, header)

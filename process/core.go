@@ -3,7 +3,9 @@ package process
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"strings"
+	"time"
 
 	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/image"
@@ -22,14 +24,21 @@ func ReadCore(path string, o Options) (stacks *Stacks, err error) {
 		return nil, err
 	}
 	defer release()
-	fault := mapped.Guard(func() { stacks, err = readCore(data, o) })
+	fault := mapped.Guard(func() { stacks, err = readCore(data, written(path), o) })
 	if err = cmp.Or(fault, err); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return stacks, nil
 }
 
-func readCore(data []byte, o Options) (*Stacks, error) {
+func written(path string) time.Time {
+	if info, err := os.Stat(path); err == nil {
+		return info.ModTime()
+	}
+	return time.Time{}
+}
+
+func readCore(data []byte, written time.Time, o Options) (*Stacks, error) {
 	core, err := elfcore.Parse(data)
 	if err != nil {
 		return nil, err
@@ -41,6 +50,7 @@ func readCore(data []byte, o Options) (*Stacks, error) {
 	defer files.Close()
 
 	m := coreMapper{core, files, stopped.NewCode(core.Arch, core), o.Exe}
+	m.code.Origin = stopped.Recorded{Files: files, Process: core.PID, User: core.UID, At: written}
 	c := newCollector(core.Arch, m.code, o)
 	if core.Missing > 0 {
 		c.problems = append(c.problems, fmt.Errorf("the core is cut short by %d bytes; raise ulimit -c, or check the disk", core.Missing))

@@ -154,6 +154,7 @@ func (c *collector) registers(f *unwind.Frame) (list []Register) {
 }
 
 func (c *collector) finish() *Stacks {
+	c.code.Runtimes.Close()
 	c.code.Prepare()
 	stacks := &Stacks{Arch: c.arch}
 	named := map[unwind.Site]stopped.Naming{}

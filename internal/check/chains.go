@@ -32,7 +32,7 @@ func (c *chainJudge) visit(s *Step) {
 	if caller.PC.Thumb {
 		reg = arch.ThumbFP
 	}
-	place := c.code.Locate(caller.PC)
+	place := c.code.Describe(caller.PC)
 	if c.sites[place] == nil {
 		c.sites[place] = new(callSite)
 	}

@@ -81,8 +81,8 @@ func (j *Judge) Faults(scope Scope) []Fault {
 			continue
 		}
 		group := [3]string{string(key.kind), key.Module.Path, function}
-		if key.Module.Open == nil {
-			group[2] = "" // generated code has no functions
+		if key.Module.Open == nil && key.Generated == nil {
+			group[2] = "" // generated code has no functions, unless its JIT names them
 		}
 		at, known := index[group]
 		if !known {

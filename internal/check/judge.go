@@ -74,6 +74,7 @@ func NewJudge(a *arch.Arch, code *stopped.Code) *Judge {
 
 // Visit judges one step. Score and Faults end the judging.
 func (j *Judge) Visit(s *Step) {
+	j.code.Step++
 	if j.settle(s); s.Left {
 		return
 	}

@@ -46,7 +46,7 @@ func (j *Judge) note(depth int, f finding, describe func() string) {
 
 func (j *Judge) commit(f finding, problem string) {
 	if j.verdicts[f.pc] |= f.verdict; f.kind != "" {
-		j.faults.add(f.kind, j.code.Locate(f.blamed), problem)
+		j.faults.add(f.kind, j.code.Describe(f.blamed), problem)
 	}
 }
 

@@ -3,6 +3,7 @@ package check
 import (
 	"fmt"
 	"math"
+	"os"
 	"os/exec"
 	"runtime"
 
@@ -50,6 +51,8 @@ func Start(cmd *exec.Cmd, sysroot string) (_ *Session, err error) {
 		s.Close()
 		return nil, err
 	}
+	s.Code.FindJITs()
+	s.closers = append(s.closers, s.Code.Runtimes.Close)
 	s.Program = s.Code.Locate(unwind.NewPC(s.Arch, s.entry, false)).Module
 	return s, nil
 }
@@ -95,6 +98,7 @@ func (s *Session) startEmulated(cmd *exec.Cmd, sysroot string, program *image.Im
 	if err != nil {
 		return err
 	}
+	s.Code.Origin = stopped.Recorded{Files: files, Process: cmd.Process.Pid, User: os.Geteuid()}
 	links := stopped.NewLinkMap(s.Code, files, stopped.Loaded(program), auxv)
 	s.Code.Refresh = func() {
 		s.Memory.Forget(math.MaxUint64)

@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 
+	"github.com/unspool/unspool/internal/vm"
 	"github.com/unspool/unspool/unwind"
 )
 
@@ -19,9 +20,20 @@ func (*tableJudge) FollowsCall(unwind.PC) bool { return true }
 func (t *tableJudge) Lookup(pc unwind.PC) (unwind.Site, *unwind.Rule) {
 	if place := t.code.Locate(pc); place.Module != nil && place.Module.Image() != nil {
 		return 0, place.Module.Image().TableRule(place.PC)
+	} else if place.Module != nil && t.code.Runtimes != nil {
+		return 0, vm.Varies
 	}
-	// The caller is to be compared, whatever it is.
-	return 0, &unwind.Rule{End: unwind.NoBinary}
+	return 0, noTable
+}
+
+// noTable lets a caller be compared, whatever it is.
+var noTable = &unwind.Rule{End: unwind.NoBinary}
+
+// Identify gives generated code the table that its JIT has announced, if any.
+func (t *tableJudge) Identify(walk *unwind.Transition) {
+	if walk.Rule = t.code.Ask(walk.Frame.PC, walk).Rule; walk.Rule == nil || walk.Rule.Method != unwind.ByCFI {
+		walk.Rule = noTable
+	}
 }
 
 func (t *tableJudge) visit(s *Step) {

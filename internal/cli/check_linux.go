@@ -51,6 +51,7 @@ func (o *checkOptions) run(command []string) error {
 		warn(fmt.Sprintf("the program was ended after %d instructions; see --max-steps and --from", o.maxSteps))
 	}
 	result := report.Check{Steps: judge.Steps, Score: judge.Score(), Faults: judge.Faults(scope)}
+	session.Code.Runtimes.Close()
 	for _, problem := range session.Code.Problems() {
 		warn(problem)
 	}

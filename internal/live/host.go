@@ -21,10 +21,11 @@ type Host struct {
 	views  rootfs.Views
 	// viewOf remembers each process's view, for when it is gone by the time
 	// that its mappings are read.
-	viewOf map[int]*rootfs.View
-	own    *rootfs.View
-	kernel *Kernel
-	known  map[string]*source.Binary
+	viewOf  map[int]*rootfs.View
+	origins map[int]*origin
+	own     *rootfs.View
+	kernel  *Kernel
+	known   map[string]*source.Binary
 	// byBuildID has a path and a build id as its key.
 	byBuildID map[[2]string]*source.Binary
 }
@@ -32,6 +33,7 @@ type Host struct {
 // NewHost returns a Host that opens images with loader.
 func NewHost(loader *image.Loader) (*Host, error) {
 	h := &Host{loader: loader, kernel: NewKernel(), viewOf: map[int]*rootfs.View{}, known: map[string]*source.Binary{}, byBuildID: map[[2]string]*source.Binary{}}
+	h.origins = map[int]*origin{}
 	var err error
 	if h.own, err = h.views.Of(os.Getpid()); err != nil {
 		return nil, fmt.Errorf("recording needs /proc: %w", err)
@@ -62,7 +64,10 @@ func (h *Host) Sweep(needed func(*source.Binary) bool) {
 func (h *Host) Forked(pid, parent int) { h.viewOf[pid] = h.viewOf[parent] }
 
 // Forget says that a process has ended.
-func (h *Host) Forget(pid int) { delete(h.viewOf, pid) }
+func (h *Host) Forget(pid int) {
+	delete(h.viewOf, pid)
+	delete(h.origins, pid)
+}
 
 func (h *Host) view(pid int) *rootfs.View {
 	if view, err := h.views.Of(pid); err == nil {
@@ -82,6 +87,9 @@ func (h *Host) Open(pid int, m *source.Mapping) *source.Binary {
 	case source.VDSOPath:
 		return h.remember(path, h.openVDSO)
 	case "":
+		if m.Path != "[vsyscall]" {
+			h.Origin(pid) // while it can be asked
+		}
 		return &source.Binary{Path: source.AnonymousPath, Anonymous: true}
 	}
 

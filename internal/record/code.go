@@ -257,6 +257,9 @@ func (c *codeResolver) FollowsCall(pc unwind.PC) bool {
 		return module.image.FollowsCall(pc)
 	}
 	process := c.process
+	if follows, known := process.runtimes.FollowsCall(c.locateGenerated(&vm.Frame{Sample: c.sample, PC: pc})); known {
+		return follows
+	}
 	if !process.calls[pc.Addr] {
 		const longestCall = 8
 		code := isa.Bytes{Addr: pc.Addr - longestCall, Data: make([]byte, longestCall)}

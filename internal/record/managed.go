@@ -37,7 +37,7 @@ func (c *codeResolver) identify(f *vm.Frame) (unwind.Site, *unwind.Rule) {
 		f.PC.Addr += c.process.runtimes.Claims(module.image, within) - f.PC.Lookup()
 	}
 	asked := f.PC
-	if c.process.runtimes.Identify(f); f.Spot != nil {
+	if c.process.runtimes.Identify(c.locateGenerated(f)); f.Spot != nil {
 		rule := f.Rule
 		if rule == nil {
 			rule = c.framePointer
@@ -59,6 +59,16 @@ func (c *codeResolver) identify(f *vm.Frame) (unwind.Site, *unwind.Rule) {
 	return s.id, f.Rule
 }
 
+// locateGenerated sets the Generated of a frame, and returns the frame.
+func (c *codeResolver) locateGenerated(f *vm.Frame) *vm.Frame {
+	if !f.InBinary {
+		if m := c.process.space.Find(f.PC.Lookup()); m != nil && m.Code.Generated != nil {
+			f.Generated = new(c.process.describe(m))
+		}
+	}
+	return f
+}
+
 // managedNames puts what JITs have named in the profile.
 type managedNames struct {
 	out       *profile.Writer
@@ -76,16 +86,27 @@ func newManagedNames(out *profile.Writer) managedNames {
 }
 
 func (n *managedNames) site(spot *vm.Spot, method unwind.Method) unwind.Site {
-	if spot.Site != 0 {
-		return spot.Site
+	if spot.Site == 0 {
+		spot.Site = unwind.Site(n.out.AddLocation(profile.Location{Module: n.module(spot.Code.Module), PC: spot.PC, Method: method}))
+		n.name(spot)
 	}
-	code := spot.Code
-	module := n.modules[code.Module]
-	if module == 0 {
-		module = n.out.AddModule(profile.Module{Path: code.Module, Kind: profile.Managed})
-		n.modules[code.Module] = module
+	return spot.Site
+}
+
+func (n *managedNames) module(path string) profile.ModuleID {
+	if n.modules[path] == 0 {
+		n.modules[path] = n.out.AddModule(profile.Module{Path: path, Kind: profile.Managed})
 	}
-	if code.ID == 0 {
+	return n.modules[path]
+}
+
+// name gives a Spot's location, if it has one, the Spot's present names.
+func (n *managedNames) name(spot *vm.Spot) {
+	if spot.Site == 0 {
+		return
+	}
+	code, module := spot.Code, n.module(spot.Code.Module)
+	if code.ID == 0 && len(spot.Positions) > 0 {
 		id := n.out.AddCode(profile.Code{Function: n.function(module, code.Function), Start: code.Start, End: code.End, Tier: code.Tier})
 		if code.ID = uint32(id); len(code.Bytes) > 0 {
 			n.out.SetBytes(id, code.Bytes)
@@ -95,10 +116,7 @@ func (n *managedNames) site(spot *vm.Spot, method unwind.Method) unwind.Site {
 	for i, p := range spot.Positions {
 		frames[i] = profile.Frame{Function: n.function(module, p.Function), File: p.File, Line: p.Line}
 	}
-	id := n.out.AddLocation(profile.Location{Module: module, PC: spot.PC, Method: method})
-	n.out.SetFrames(id, profile.CodeID(code.ID), frames)
-	spot.Site = unwind.Site(id)
-	return spot.Site
+	n.out.SetFrames(profile.LocationID(spot.Site), profile.CodeID(code.ID), frames)
 }
 
 func (n *managedNames) function(module profile.ModuleID, f vm.Function) profile.FunctionID {

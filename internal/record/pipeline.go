@@ -81,7 +81,7 @@ func New(out *profile.Writer, o Options) *Pipeline {
 	p.needs = newNeeds(o.Arch, o.Captor, p.namer.note)
 	p.tasks = tasks{out: out, processes: map[int]*process{}, replaced: p.needs.forget, ended: o.Host.Forget}
 	p.tasks.runtimes = func(of *process) *vm.Process {
-		return vm.NewProcess(target{o.Arch, of, o.Host, p.namer}, known.Protocols)
+		return vm.NewProcess(target{o.Arch, of, o.Host, p.namer, o.Captor, &p.code.managed}, known.Protocols)
 	}
 	p.code = codeResolver{out: out, host: o.Host, namer: p.namer, modules: map[*source.Binary]*module{}, managed: newManagedNames(out)}
 	p.code.set, p.code.framePointer = flow.SetFor(o.Arch, 0), new(flow.FramePointer(o.Arch, false))
@@ -182,6 +182,9 @@ func (p *Pipeline) sweep() {
 // what Writer.Close does.
 func (p *Pipeline) Finish(duration time.Duration) (*profile.Profile, []profile.Tally, error) {
 	p.resume(nil)
+	for _, process := range p.tasks.processes {
+		process.runtimes.Close()
+	}
 	p.namer.finish()
 	p.out.SetProgress(profile.Progress{Duration: max(duration, p.latest), Lost: p.Counters.Lost.Load()})
 	return p.out.Close()

@@ -43,6 +43,8 @@ type process struct {
 	demand
 	// starting is set from exec until a sample shows the new program's state.
 	starting bool
+	// forkedAt is zero unless it is a copy of another.
+	forkedAt time.Duration
 	recorded map[*mapping]profile.MappingID
 	// anonymous stands for all of this process's code that has no file.
 	anonymous *source.Binary
@@ -62,6 +64,7 @@ type thread struct {
 
 func (t *tasks) start(pid int, name string, code *space.Space[*source.Binary], now time.Duration) *process {
 	if old := t.processes[pid]; old != nil {
+		old.runtimes.Close()
 		old.clear(t, now)
 		old.running = 0
 		t.replaced(old)
@@ -100,6 +103,7 @@ func (t *tasks) fork(parent *process, e *source.Event, now time.Duration) *proce
 	}
 	if e.PID != e.ParentPID {
 		child = t.start(e.PID, parent.Name, parent.space.Fork(now), now)
+		child.forkedAt = now
 	} else if old := child.threads[e.TID]; old != nil && old.exited {
 		delete(child.threads, e.TID)
 	}
@@ -133,6 +137,7 @@ func (t *tasks) exit(e *source.Event, now time.Duration) {
 	thread.exited, thread.history = true, unwind.History{}
 	t.leaving = append(t.leaving, departure{p, thread, now})
 	if p.running--; p.running == 0 {
+		p.runtimes.Close()
 		p.clear(t, now)
 		t.replaced(p)
 		t.ended(p.PID)
@@ -156,7 +161,7 @@ func (t *tasks) threadID(p *process, thread *thread) profile.ThreadID {
 
 // add maps code into the process.
 func (p *process) add(t *tasks, m *source.Mapping, binary *source.Binary, now time.Duration) {
-	if binary.Anonymous {
+	if binary.Anonymous && binary.Generated == nil {
 		if p.anonymous == nil {
 			p.anonymous = binary
 		}

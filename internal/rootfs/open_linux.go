@@ -46,3 +46,12 @@ func upgrade(handle int, err error, name string) (*os.File, error) {
 	}
 	return os.NewFile(uintptr(fd), name), nil
 }
+
+// Owner returns the user that a file belongs to, or -1.
+func Owner(f *os.File) int {
+	var stat unix.Stat_t
+	if unix.Fstat(int(f.Fd()), &stat) != nil {
+		return -1
+	}
+	return int(stat.Uid)
+}

@@ -37,3 +37,14 @@ func (v *View) Open(path string) (*os.File, error) {
 
 // Close ends a View.
 func (v *View) Close() { _ = v.root.Close() }
+
+// OpenUnlinked is Open for a path that must not end in a symbolic link.
+func (v *View) OpenUnlinked(path string) (*os.File, error) {
+	if info, err := v.root.Lstat("./" + path); err == nil && !info.Mode().IsRegular() {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: ErrNotRegular}
+	}
+	return v.Open(path)
+}
+
+// Owner is zero, as the users here are not those of a Linux machine.
+func Owner(*os.File) int { return 0 }

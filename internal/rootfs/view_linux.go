@@ -54,8 +54,14 @@ func (vs *Views) Close() {
 
 // Open opens a regular file for reading. Symbolic links and ".." resolve as
 // they would for the process, and never above its root.
-func (v *View) Open(path string) (*os.File, error) {
-	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
+func (v *View) Open(path string) (*os.File, error) { return v.open(path, 0) }
+
+// OpenUnlinked is Open for a path that must not end in a symbolic link, as anyone
+// can plant one in /tmp.
+func (v *View) OpenUnlinked(path string) (*os.File, error) { return v.open(path, unix.O_NOFOLLOW) }
+
+func (v *View) open(path string, flags uint64) (*os.File, error) {
+	how := unix.OpenHow{Flags: flags | unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
 	// The kernel gives up if anything is renamed while it resolves a "..".
 	const attempts = 16
 	for attempt := 1; ; attempt++ {

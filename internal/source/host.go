@@ -6,6 +6,7 @@ import (
 
 	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/capture"
+	"github.com/unspool/unspool/internal/vm"
 )
 
 // A Host is the machine that events come from: this one, or one that a file was
@@ -26,6 +27,8 @@ type Host interface {
 
 	// Read fills as much of p as it can from a process, and returns how much that was.
 	Read(pid int, addr uint64, p []byte) int
+	// Origin returns what the JITs of a process need of the machine.
+	Origin(pid int) vm.Origin
 	// CopyFromMemory rebuilds a binary whose file is gone, from a process that
 	// has it mapped at addr. It may run on any goroutine.
 	CopyFromMemory(binary *Binary, pid int, addr uint64) (*image.Image, error)
@@ -45,6 +48,9 @@ type Binary struct {
 	Err   error
 	// Files is where the binary's debug files are.
 	Files image.Files
+	// Generated is set for a library that perf inject has made of a JIT's code. It
+	// stands in for Image, as there is one for each function, and few are needed.
+	Generated func() (*image.Image, error)
 }
 
 // Sweep closes and removes the binaries that are not needed, for a Host's Sweep.

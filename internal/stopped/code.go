@@ -50,6 +50,9 @@ func (m *Module) Name() string { return path.Base(m.Path) }
 type Place struct {
 	Module *Module
 	PC     unwind.PC
+	// Generated and Source are set by Describe, for code that a JIT has named.
+	Generated *vm.Code
+	Source    Position
 }
 
 type site struct {
@@ -65,6 +68,10 @@ type Code struct {
 	Refresh func()
 	// Runtimes is nil until FindRuntimes.
 	Runtimes *vm.Process
+	// Origin may be nil.
+	Origin vm.Origin
+	// Step must be changed whenever the process has run on.
+	Step int
 
 	arch     *arch.Arch
 	space    *space.Space[*Module]
@@ -143,7 +150,7 @@ func (c *Code) Locate(pc unwind.PC) Place {
 		within = pc.Lookup()
 	}
 	pc.Addr += within - pc.Lookup()
-	return Place{m.Code, pc}
+	return Place{Module: m.Code, PC: pc}
 }
 
 // Resume implements unwind.Resumer.

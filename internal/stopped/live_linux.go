@@ -17,7 +17,11 @@ type Live struct {
 // NewLive returns a Live that fills code. It maps nothing yet.
 func NewLive(pid int, code *Code, debugDirs []string) (*Live, error) {
 	host, err := live.NewHost(&image.Loader{DebugDirs: debugDirs})
-	return &Live{pid, code, host, map[string]*Module{}}, err
+	if err != nil {
+		return nil, err
+	}
+	code.Origin = host.Origin(pid)
+	return &Live{pid, code, host, map[string]*Module{}}, nil
 }
 
 // Close closes the host.

@@ -3,6 +3,7 @@ package stopped
 import (
 	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/names"
+	"github.com/unspool/unspool/internal/vm"
 	"github.com/unspool/unspool/profile"
 	"github.com/unspool/unspool/unwind"
 )
@@ -13,11 +14,17 @@ type Position struct {
 	Line           int
 }
 
+func positionOf(p vm.Position) Position {
+	return Position{names.Demangle(p.Function.Name), p.File, p.Line}
+}
+
 // Positions names a place: any inlined functions, innermost first, and then the
 // one that holds the code. There is always at least one.
 func (p Place) Positions() []Position {
 	addr, im := p.PC.Lookup(), p.Module.Image()
-	if im == nil {
+	if p.Generated != nil {
+		return []Position{{names.Demangle(p.Generated.Function.Name), p.Source.File, p.Source.Line}}
+	} else if im == nil {
 		return []Position{{Function: profile.Unnamed(p.Module.Path, addr)}}
 	}
 	// The kernel makes a handler return to a function that never called it.
@@ -57,7 +64,7 @@ func (c *Code) Name(id unwind.Site) Naming {
 	}
 	n := Naming{Module: s.spot.Code.Module, Tier: s.spot.Code.Tier}
 	for _, p := range s.spot.Positions {
-		n.Positions = append(n.Positions, Position{names.Demangle(p.Function.Name), p.File, p.Line})
+		n.Positions = append(n.Positions, positionOf(p))
 	}
 	return n
 }

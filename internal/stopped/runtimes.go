@@ -7,8 +7,14 @@ import (
 )
 
 // FindRuntimes has the runtimes of the modules that walks pass through help with them.
-func (c *Code) FindRuntimes() {
+func (c *Code) FindRuntimes() { c.findRuntimes(false) }
+
+// FindJITs is FindRuntimes for only those that generate or interpret code.
+func (c *Code) FindJITs() { c.findRuntimes(true) }
+
+func (c *Code) findRuntimes(onlyJITs bool) {
 	c.Runtimes = vm.NewProcess(target{c}, known.Protocols)
+	c.Runtimes.OnlyJITs = onlyJITs
 	for _, m := range c.used {
 		c.attach(m)
 	}
@@ -70,14 +76,33 @@ func (c *Code) mayBeManaged(place Place) bool {
 	return im == nil || c.Runtimes.Claims(im, place.PC.Lookup()) != 0
 }
 
-// Identify implements unwind.Identifier.
-func (c *Code) Identify(t *unwind.Transition) {
-	f := vm.Frame{Sample: vm.Sample{Stopped: true}, PC: t.Frame.PC, Walk: t}
+// Ask returns what the runtimes know of a frame that Lookup says Varies. The walk may be nil.
+func (c *Code) Ask(pc unwind.PC, walk *unwind.Transition) vm.Frame {
+	f := vm.Frame{Sample: vm.Sample{Stopped: true, Step: c.Step}, PC: pc, Walk: walk}
 	if place := c.Locate(f.PC); place.Module != nil && place.Module.Image() != nil {
 		f.InBinary = true
 		f.PC.Addr += c.Runtimes.Claims(place.Module.Image(), place.PC.Lookup()) - f.PC.Lookup()
 	}
-	c.Runtimes.Identify(&f)
+	if c.Runtimes.Identify(&f); f.Spot != nil && len(f.Spot.Positions) == 0 {
+		f.Spot = nil
+	}
+	return f
+}
+
+// Describe is Locate, with the name that a JIT has for generated code.
+func (c *Code) Describe(pc unwind.PC) Place {
+	place := c.Locate(pc)
+	if place.Module != nil && place.Module.Open == nil && c.Runtimes != nil {
+		if spot := c.Ask(pc, nil).Spot; spot != nil {
+			place.Generated, place.Source = spot.Code, positionOf(spot.Positions[0])
+		}
+	}
+	return place
+}
+
+// Identify implements unwind.Identifier.
+func (c *Code) Identify(t *unwind.Transition) {
+	f := c.Ask(t.Frame.PC, t)
 	t.Frame.Site, t.Rule = c.plainSite(c.Locate(f.PC), f.PC)
 	if f.Rule != nil && (t.Rule != nil || f.Spot != nil) {
 		t.Rule = f.Rule

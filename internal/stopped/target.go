@@ -4,6 +4,7 @@ import (
 	"errors"
 	"iter"
 	"slices"
+	"time"
 
 	"github.com/unspool/unspool/arch"
 	"github.com/unspool/unspool/internal/vm"
@@ -12,7 +13,13 @@ import (
 // A target is the vm.Target of a Code.
 type target struct{ code *Code }
 
-func (t target) Arch() *arch.Arch { return t.code.arch }
+func (t target) Arch() *arch.Arch  { return t.code.arch }
+func (t target) Origin() vm.Origin { return t.code.Origin }
+
+func (target) Now() time.Duration { return 0 }
+
+// Renamed has nothing to do, as Spots are read after the last walk.
+func (target) Renamed(*vm.Spot) {}
 
 func (t target) Read(addr uint64, p []byte) (n int) {
 	for n < len(p) {

@@ -1,6 +1,9 @@
 package vm
 
 import (
+	"cmp"
+	"fmt"
+	"path"
 	"time"
 
 	"github.com/unspool/unspool/unwind"
@@ -14,6 +17,16 @@ type JIT interface {
 	Identify(f *Frame)
 }
 
+// A Protocol is a JIT that goes by what the process says of its code. That may come
+// late, so it can rename the Spots that it has returned.
+type Protocol interface {
+	JIT
+	// FollowsCall is that of unwind.Code, if the Protocol knows the code before the Frame's PC.
+	FollowsCall(f *Frame) (follows, known bool)
+	// Close gives the Spots their last names.
+	Close()
+}
+
 // A Sample is the moment that a stack is of.
 type Sample struct {
 	// Time is on the source's clock, and is zero for a core or a debugger's stop.
@@ -21,6 +34,8 @@ type Sample struct {
 	// Stopped is set if the thread has not run since, so that Target.Read still
 	// shows what it saw.
 	Stopped bool
+	// Step tells a debugger's stops apart.
+	Step int
 }
 
 // A Frame is a question to a JIT, and its answer.
@@ -32,6 +47,8 @@ type Frame struct {
 	// InBinary is set if PC is in the runtime's binary. Where that is mapped more
 	// than once, PC is the address in the mapping that the runtime was attached to.
 	InBinary bool
+	// Generated is the mapping that holds PC, if perf inject has made that. It has no Image.
+	Generated *Mapping
 	// Walk has the frame's registers and the sample's memory. It is nil for a pc
 	// that another tool has found.
 	Walk *unwind.Transition
@@ -76,6 +93,11 @@ type Function struct {
 	// These say where it is declared, as far as that is known.
 	File         string
 	Line, Column int
+}
+
+// Anonymous returns the name of a Function that has none. Its file may be "" too.
+func Anonymous(file string, line int) string {
+	return fmt.Sprintf("(anonymous %s:%d)", path.Base(cmp.Or(file, "eval")), line)
 }
 
 // Code is one version of a Function. It never changes, and outlives the original.

@@ -14,12 +14,15 @@ var Varies = &unwind.Rule{Varies: true}
 
 // A Process is the runtimes of one Target.
 type Process struct {
+	// OnlyJITs, if set, keeps any other runtime from being attached.
+	OnlyJITs bool
+
 	target   Target
 	attached []attachment
 	hasJIT   bool
 	// protocols serve any JIT. They are opened for the first frame that needs them.
-	protocols     []JIT
-	openProtocols func(Target) []JIT
+	protocols     Protocol
+	openProtocols func(Target) Protocol
 	wishes        Wishes
 }
 
@@ -32,18 +35,14 @@ type attachment struct {
 }
 
 // NewProcess returns a Process with no runtimes yet.
-func NewProcess(target Target, protocols func(Target) []JIT) *Process {
+func NewProcess(target Target, protocols func(Target) Protocol) *Process {
 	return &Process{target: target, openProtocols: protocols}
 }
 
-// Attach reports whether a mapping of a Layout's binary has added a runtime. One
-// that lacks the start of the binary's code does not: it is the rest, or a second
-// view of a part.
+// Attach reports whether a mapping of a Layout's binary has added a runtime.
 func (p *Process) Attach(layout Layout, m Mapping) bool {
-	segments := m.Image.Layout().Segments
-	first := slices.IndexFunc(segments, func(s image.Segment) bool { return s.Executable })
-	bias, ok := m.Image.Bias(m.Start, m.End, image.Offset(m.Offset))
-	if !ok || uint64(segments[first].Offset) < m.Offset {
+	bias, ok := m.Bias()
+	if !ok {
 		return false
 	}
 	p.attached = slices.DeleteFunc(p.attached, func(old attachment) bool { return old.image == m.Image || old.Holds(m.Start+(m.End-m.Start)/2) })
@@ -53,7 +52,9 @@ func (p *Process) Attach(layout Layout, m Mapping) bool {
 
 func (p *Process) attach(layout Layout, im *image.Image, bias uint64) {
 	a := attachment{Runtime: layout.Attach(bias, p.target), layout: layout, image: im, bias: bias}
-	a.jit, _ = a.Runtime.(JIT)
+	if a.jit, _ = a.Runtime.(JIT); a.jit == nil && p.OnlyJITs {
+		return
+	}
 	p.attached, p.hasJIT = append(p.attached, a), p.hasJIT || a.jit != nil
 }
 
@@ -109,16 +110,30 @@ func (p *Process) Identify(f *Frame) {
 		if p.openProtocols != nil {
 			p.protocols, p.openProtocols = p.openProtocols(p.target), nil
 		}
-		for _, protocol := range p.protocols {
-			if protocol.Identify(f); f.Spot != nil {
-				break
-			}
+		if p.protocols != nil {
+			p.protocols.Identify(f)
 		}
 	}
 	p.wishes.NewRecipe = p.wishes.NewRecipe || f.NewRecipe
 	if f.Within != 0 {
 		p.wishes.Within = min(f.Within, cmp.Or(p.wishes.Within, f.Within))
 	}
+}
+
+// FollowsCall is that of a Protocol.
+func (p *Process) FollowsCall(f *Frame) (follows, known bool) {
+	if p.protocols == nil {
+		return false, false
+	}
+	return p.protocols.FollowsCall(f)
+}
+
+// Close is for when the process has ended, or no more of it will be walked.
+func (p *Process) Close() {
+	if p.protocols != nil {
+		p.protocols.Close()
+	}
+	p.protocols, p.openProtocols = nil, nil
 }
 
 // Wishes returns those of all frames since the last call.

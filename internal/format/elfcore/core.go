@@ -22,6 +22,7 @@ type Core struct {
 	Arch *arch.Arch
 	// Name is the process's own, and Command the start of its command line.
 	Name, Command string
+	PID, UID      int
 	// Threads has the one that caused the dump first.
 	Threads  []Thread
 	Segments []Segment // in order of address
@@ -137,6 +138,8 @@ func (c *Core) readNotes(notes []byte) {
 				c.Threads = append(c.Threads, t)
 			}
 		case kind == noteProcess:
+			// The uid follows a word of flags, and the pid is the first of four before the name.
+			c.UID, c.PID = int(at(2*uint64(a.WordSize)).Uint(a.WordSize/2)), int(at(nameAt-16).U32())
 			c.Name, _, _ = strings.Cut(string(at(nameAt).Bytes(16)), "\x00")
 			c.Command, _, _ = strings.Cut(string(at(nameAt+16).Bytes(80)), "\x00")
 		case kind == noteAuxv:

@@ -3,6 +3,8 @@ package elffile
 import (
 	"debug/elf"
 	"iter"
+
+	"github.com/unspool/unspool/internal/wire"
 )
 
 // Dynamic returns the value of the first entry of the dynamic segment that has
@@ -102,10 +104,6 @@ func (r Relocation) Target() uint64 {
 func (f *File) Relocations(withRelative bool) iter.Seq[Relocation] {
 	return func(yield func(Relocation) bool) {
 		word := f.WordSize()
-		kindBits := 8
-		if word == 8 {
-			kindBits = 32
-		}
 		symbols := f.table(elf.SHT_DYNSYM)
 		for _, s := range f.Sections {
 			if s.Type != elf.SHT_RELA && s.Type != elf.SHT_REL || s.Flags&elf.SHF_ALLOC == 0 {
@@ -117,17 +115,10 @@ func (f *File) Relocations(withRelative bool) iter.Seq[Relocation] {
 				r.Skip(relative * 3 * uint64(word))
 			}
 			for r.Len() >= 2*word {
-				rel := Relocation{Addr: r.Uint(word)}
-				info := r.Uint(word)
-				index := info >> kindBits
-				if rel.Kind = uint32(info & (1<<kindBits - 1)); s.Type == elf.SHT_RELA {
-					rel.Addend = r.Uint(word)
-				} else {
+				rel := f.readRelocation(&r, s, &symbols)
+				if s.Type == elf.SHT_REL {
 					inPlace := f.Reader(f.At(rel.Addr))
 					rel.Addend = inPlace.Uint(word)
-				}
-				if index != 0 {
-					rel.symbols, rel.index = &symbols, index
 				}
 				if !yield(rel) {
 					return
@@ -135,4 +126,21 @@ func (f *File) Relocations(withRelative bool) iter.Seq[Relocation] {
 			}
 		}
 	}
+}
+
+// readRelocation reads the next entry of a section. One of SHT_REL gets no Addend.
+func (f *File) readRelocation(r *wire.Reader, s *elf.Section, symbols *symbolTable) Relocation {
+	word, kindBits := f.WordSize(), 8
+	if word == 8 {
+		kindBits = 32
+	}
+	rel := Relocation{Addr: r.Uint(word)}
+	info := r.Uint(word)
+	if rel.Kind = uint32(info & (1<<kindBits - 1)); s.Type == elf.SHT_RELA {
+		rel.Addend = r.Uint(word)
+	}
+	if rel.index = info >> kindBits; rel.index != 0 {
+		rel.symbols = symbols
+	}
+	return rel
 }

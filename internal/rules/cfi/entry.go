@@ -28,7 +28,7 @@ type fde struct {
 // record reads the header of the CIE or FDE at offset. The reader ends where
 // the record does.
 func (t *Table) record(offset uint64) (r pointerReader, cieOffset uint64, isCIE bool) {
-	r = pointerReader{wire.At(t.frames.Data, offset, t.arch.BigEndian), t.frames.Addr, t.arch.WordSize}
+	r = pointerReader{wire.At(t.frames.Data, offset, t.arch.BigEndian), t.frames.Addr, t.frames.Text, t.arch.WordSize}
 	length, offsetSize := r.InitialLength()
 	r.Limit(length)
 	if t.debugFrame {
@@ -134,14 +134,15 @@ const (
 	signed8      = 0x0c
 	formatMask   = 0x0f
 	pcRelative   = 0x10
+	textRelative = 0x20
 	dataRelative = 0x30
 )
 
 // A pointerReader reads a section that starts at addr.
 type pointerReader struct {
 	wire.Reader
-	addr     uint64
-	wordSize int
+	addr, text uint64
+	wordSize   int
 }
 
 func (r *pointerReader) pointer(encoding byte) uint64 {
@@ -150,6 +151,8 @@ func (r *pointerReader) pointer(encoding byte) uint64 {
 	case 0:
 	case pcRelative:
 		value = r.addr + uint64(r.Pos)
+	case textRelative:
+		value = r.text
 	default:
 		r.Fail()
 	}

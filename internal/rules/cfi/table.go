@@ -19,6 +19,8 @@ import (
 type Section struct {
 	Data []byte
 	Addr uint64
+	// Text is where the first code is, which LuaJIT's entries are relative to.
+	Text uint64
 }
 
 // A Table finds frame description entries by address. It is safe for
@@ -63,7 +65,7 @@ const searchEntrySize = 8
 // ParseHeader reads an .eh_frame_hdr. It returns the address of .eh_frame, and
 // the search table if that has the one encoding which linkers write.
 func ParseHeader(a *arch.Arch, header Section) (framesAddr uint64, searchTable []byte) {
-	r := pointerReader{wire.At(header.Data, 0, a.BigEndian), header.Addr, a.WordSize}
+	r := pointerReader{wire.At(header.Data, 0, a.BigEndian), header.Addr, header.Text, a.WordSize}
 	version, framesEncoding, countEncoding, tableEncoding := r.U8(), r.U8(), r.U8(), r.U8()
 	if version != 1 {
 		return 0, nil

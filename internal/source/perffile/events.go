@@ -21,6 +21,7 @@ type event struct {
 	kind    uint32
 	config  uint64
 	flags   uint64
+	clock   uint32
 	rate    uint64
 	format  perfevent.Format
 	ids     []uint64
@@ -41,6 +42,7 @@ const (
 	flagSampleIDAll = 1 << 18
 	flagNoUserChain = 1 << 22
 	flagMarksExec   = 1 << 24
+	flagUsesClockID = 1 << 25
 )
 
 var genericNames = map[uint32][]string{
@@ -49,7 +51,7 @@ var genericNames = map[uint32][]string{
 }
 
 func (f *facts) addEvent(attr, ids []byte) bool {
-	const readUpTo = 88
+	const readUpTo = 96
 	if len(attr) < smallestAttr {
 		return false
 	}
@@ -65,6 +67,8 @@ func (f *facts) addEvent(attr, ids []byte) bool {
 	}
 	r.Skip(24)
 	e.format.BranchType, e.format.Registers = r.U64(), r.U64()
+	r.Skip(4)
+	e.clock = r.U32()
 	e.format.SampleIDAll, e.format.NoUserChain, e.format.BigEndian = e.flags&flagSampleIDAll != 0, e.flags&flagNoUserChain != 0, f.bigEndian
 	if e.flags&flagFrequency != 0 {
 		if e.rate, e.format.Period = e.format.Period, 1; e.isClock() {

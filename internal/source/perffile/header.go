@@ -45,6 +45,10 @@ type facts struct {
 	wallClock                  int64
 	// The file was written from began to ended. Either may be unknown.
 	began, ended time.Time
+	owner        int
+	// span is the time between the first event and the latest that has been read.
+	span   time.Duration
+	cycles cycleClock
 }
 
 func (f *facts) reader(data []byte) wire.Reader { return wire.At(data, 0, f.bigEndian) }

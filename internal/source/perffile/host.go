@@ -10,9 +10,9 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/unspool/unspool/image"
+	"github.com/unspool/unspool/internal/format/jitdump"
 	"github.com/unspool/unspool/internal/format/kallsyms"
 	"github.com/unspool/unspool/internal/rootfs"
 	"github.com/unspool/unspool/internal/source"
@@ -25,6 +25,8 @@ type host struct {
 	loader  *image.Loader
 	sysroot *rootfs.View // may be nil
 	known   map[identity]*source.Binary
+	// launched has the processes whose exec was recorded.
+	launched map[int]bool
 
 	// The kernel's code started at kernelStart.
 	mu                     sync.Mutex
@@ -44,7 +46,7 @@ type kernelTable interface {
 }
 
 func newHost(f *facts, sysroot string, loader *image.Loader) (h *host, err error) {
-	h = &host{facts: f, loader: loader, known: map[identity]*source.Binary{}}
+	h = &host{facts: f, loader: loader, known: map[identity]*source.Binary{}, launched: map[int]bool{}}
 	h.kernel = sync.OnceValue(h.findKernel)
 	if sysroot != "" {
 		if h.sysroot, err = rootfs.Dir(sysroot); err != nil {
@@ -61,7 +63,7 @@ func (h *host) close() {
 }
 
 func (*host) Forked(int, int)              {}
-func (*host) Forget(int)                   {}
+func (h *host) Forget(pid int)             { delete(h.launched, pid) }
 func (*host) Read(int, uint64, []byte) int { return 0 }
 func (h *host) Len() int                   { return len(h.known) }
 
@@ -80,8 +82,15 @@ func (h *host) Sweep(needed func(*source.Binary) bool) { source.Sweep(h.known, n
 
 func (h *host) Open(_ int, m *source.Mapping) *source.Binary {
 	id := identity{m.File(), cmp.Or(m.BuildID, h.facts.buildIDs[m.Path]), m.Inode, m.Generation}
-	if id.path == "" {
+	// A JIT that never makes its code writable maps it twice, from a memfd.
+	if id.path == "" || strings.HasPrefix(id.path, "/memfd:") && id.buildID == "" {
 		return &source.Binary{Path: source.AnonymousPath, Anonymous: true}
+	}
+	if jitdump.IsInjected(id.path) {
+		id.generation = 0 // perf makes one up
+		return &source.Binary{Path: id.path, Anonymous: true, Generated: func() (*image.Image, error) {
+			return h.find(id, hex.EncodeToString([]byte(id.buildID)))
+		}}
 	}
 	// The header has one id for a path: that of the file which was there at the end.
 	if h.known[id] == nil && m.BuildID == "" && h.wasReplacedMeanwhile(id) {
@@ -103,16 +112,8 @@ func (h *host) wasReplacedMeanwhile(id identity) bool {
 		return false
 	}
 	defer disk.Close()
-	written := modified(disk)
+	written := rootfs.Modified(disk)
 	return !h.facts.began.IsZero() && !written.Before(h.facts.began) && !written.After(h.facts.ended) && id.inode != 0 && !rootfs.IsInode(disk, id.inode, id.generation)
-}
-
-func modified(f *os.File) time.Time {
-	info, err := f.Stat()
-	if err != nil {
-		return time.Time{}
-	}
-	return info.ModTime()
 }
 
 // cached returns the path of a file in perf's build-id cache.
@@ -153,7 +154,7 @@ func (h *host) try(files image.Files, path string, id identity, buildID string) 
 	if err != nil {
 		return nil, err
 	}
-	overwritten := !h.facts.ended.IsZero() && modified(disk).After(h.facts.ended)
+	overwritten := !h.facts.ended.IsZero() && rootfs.Modified(disk).After(h.facts.ended)
 	if _, onHost := files.(rootfs.Host); onHost && buildID == "" && (overwritten || !rootfs.IsInode(disk, id.inode, id.generation)) {
 		return nil, errors.Join(fmt.Errorf("%s may not be the file that ran, as the recording has no build id for it", path), disk.Close())
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/format/perfevent"
 	"github.com/unspool/unspool/internal/mapped"
+	"github.com/unspool/unspool/internal/rootfs"
 	"github.com/unspool/unspool/internal/source"
 	"github.com/unspool/unspool/profile"
 )
@@ -45,9 +46,9 @@ type Reader struct {
 	sorter sorter
 	event  source.Event
 	// Records without a time take that of the one before.
-	lastTime         time.Duration
-	lost, lostLately uint64
-	sinceTick        int
+	firstTime, lastTime time.Duration
+	lost, lostLately    uint64
+	sinceTick           int
 }
 
 // NewReader returns a Reader, which must be closed.
@@ -70,7 +71,7 @@ func (r *Reader) Read(file *os.File, in *bufio.Reader) (err error) {
 	isPipeMode := header.U64() == pipeHeaderSize
 
 	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
-		r.began, r.ended = created(file), info.ModTime()
+		r.began, r.ended, r.owner = created(file), info.ModTime(), rootfs.Owner(file)
 	} else {
 		if isPipeMode {
 			_, _ = in.Discard(pipeHeaderSize)
@@ -168,6 +169,8 @@ func (r *Reader) ownRecord(kind uint32, record []byte) {
 				e.name = cmp.Or(padded(body.Data[body.Pos:]), e.name)
 			}
 		}
+	case recordTimeConv:
+		r.cycles = cycleClock{body.U64(), body.U64(), body.U64()}
 	case recordRound:
 		r.sorter.endRound()
 	}
@@ -239,6 +242,8 @@ func (r *Reader) kernelRecord(kind uint32, record []byte, lasts bool) {
 	if w.time <= 0 {
 		w.time = r.lastTime
 	}
+	r.firstTime = cmp.Or(r.firstTime, w.time)
+	r.span = max(r.span, w.time-r.firstTime)
 	if r.lastTime = w.time; lasts {
 		w.record = record
 	} else if e.decoder.Decode(record, &r.event) {
@@ -261,6 +266,8 @@ func (r *Reader) deliver(w *waiting) {
 	case e.Kind == source.Mapped && e.PID == -1:
 		r.host.mapKernel(&e.Mapping)
 		return
+	case e.Kind == source.Execed && !madeUp:
+		r.host.launched[e.PID] = true
 	case e.Kind == source.Renamed && e.PID == e.TID && (madeUp || r.events[0].flags&flagMarksExec == 0):
 		e.Kind, e.KeepsCode = source.Execed, true
 	case e.Kind == source.Mapped && w.time < r.sorter.delivered && !madeUp:

@@ -21,6 +21,7 @@ const (
 	recordRound       = 68
 	recordAuxTrace    = 71
 	recordEventUpdate = 78
+	recordTimeConv    = 79
 	recordFeature     = 80
 	recordCompressed  = 81
 	recordCompressed2 = 83

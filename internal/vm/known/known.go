@@ -9,10 +9,6 @@ import (
 
 var plugins = []*vm.Plugin{&golang.Plugin}
 
-// Protocols returns the ways in which any JIT can describe its code, the most
-// trusted first.
-func Protocols(vm.Target) []vm.JIT { return nil }
-
 // Plugin returns the plug-in for the runtime in a binary, or nil.
 func Plugin(im *image.Image) *vm.Plugin {
 	if im == nil || im.Arch() == nil {

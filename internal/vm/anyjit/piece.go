@@ -1,0 +1,70 @@
+package anyjit
+
+import (
+	"time"
+
+	"github.com/unspool/unspool/internal/isa"
+	"github.com/unspool/unspool/internal/vm"
+	"github.com/unspool/unspool/profile"
+	"github.com/unspool/unspool/unwind"
+)
+
+// A piece is one version of a function, which some sample has been in.
+type piece struct {
+	code vm.Code
+	// Bytes are those of the code, which may not be known.
+	isa.Bytes
+	// positions and table are nil if the JIT gave no lines, and no unwind table.
+	positions func(addr uint64) []vm.Position
+	table     func(unwind.PC) unwind.Rule
+	// overwritten is the first sample after which the process had other bytes there. If
+	// the same ones come back, they may be another function's.
+	overwritten time.Duration
+
+	spots map[unwind.PC]*vm.Spot
+	rules map[unwind.PC]*unwind.Rule
+}
+
+// maxCode bounds the bytes of a piece, and of each of its tables.
+const maxCode = profile.MaxCodeBytes
+
+func newPiece(name string, start, end uint64) *piece {
+	p := &piece{code: vm.Code{Module: Module, Start: start, End: end}, spots: map[unwind.PC]*vm.Spot{}, rules: map[unwind.PC]*unwind.Rule{}}
+	if p.code.Function, p.code.Tier = parseName(name); name == "" {
+		p.code.Function.Name = profile.Unnamed(Module, start)
+	}
+	p.Addr, p.overwritten = start, never
+	return p
+}
+
+func (p *piece) keep(code []byte) { p.code.Bytes, p.Data = code, code }
+
+// code returns what the process has in a range now, or nil.
+func (p *process) code(start, end uint64) []byte {
+	if end-start > maxCode || end == start || p.Read(start, make([]byte, 1)) == 0 {
+		return nil
+	}
+	code := make([]byte, end-start)
+	if p.Read(start, code) < len(code) {
+		return nil
+	}
+	return code
+}
+
+// within returns the part of some bytes that is in the piece's range.
+func (p *piece) within(b isa.Bytes) isa.Bytes {
+	start := max(b.Addr, p.code.Start)
+	data := b.At(start)
+	return isa.Bytes{Addr: start, Data: data[:min(uint64(len(data)), p.code.End-min(start, p.code.End))]}
+}
+
+func (p *piece) spot(pc unwind.PC) *vm.Spot {
+	if p.spots[pc] == nil {
+		positions := []vm.Position{{Function: p.code.Function, File: p.code.Function.File}}
+		if p.positions != nil {
+			positions = p.positions(pc.Lookup())
+		}
+		p.spots[pc] = &vm.Spot{Code: &p.code, PC: pc, Positions: positions}
+	}
+	return p.spots[pc]
+}
