@@ -29,6 +29,8 @@ const (
 	// SP is the stack pointer. Each part of a Recipe leaves in it the address
 	// from which a stack remains to be copied.
 	SP
+	// PC is where the thread is.
+	PC
 	// ThreadPointer is the base of the thread's local storage.
 	ThreadPointer
 	// StackTop is where the thread's own stack most likely ends.
@@ -70,12 +72,14 @@ type Label int
 // A Builder builds a Recipe.
 type Builder struct {
 	Arch *arch.Arch
-	// End is past the last step.
+	// End is past the last step that copies a stack, and for a part that comes after
+	// those, past its own.
 	End Label
 
 	steps  Recipe
 	labels []int
 	free   Var
+	later  []func(*Builder)
 }
 
 // NewBuilder starts a Recipe.
@@ -91,6 +95,10 @@ func (b *Builder) Part(build func(*Builder)) {
 	build(b)
 	b.free = free
 }
+
+// AfterStacks puts a part off until the stacks have been copied. Loads from those
+// cost least then.
+func (b *Builder) AfterStacks(build func(*Builder)) { b.later = append(b.later, build) }
 
 // Var returns a variable that is not in use. Its value is not defined.
 func (b *Builder) Var() Var {
@@ -117,8 +125,11 @@ func (b *Builder) Set(to, from Var, n int64) { b.add(Step{Op: Add, A: to, B: fro
 // Sum adds the step to = x + y.
 func (b *Builder) Sum(to, x, y Var) { b.add(Step{Op: Add, A: to, B: x, C: y}) }
 
+// Mask adds the step to = from & bits.
+func (b *Builder) Mask(to, from Var, bits int64) { b.add(Step{Op: And, A: to, B: from, N: bits}) }
+
 // Align adds a step that rounds down to a power of two.
-func (b *Builder) Align(to, from Var, unit int64) { b.add(Step{Op: And, A: to, B: from, N: -unit}) }
+func (b *Builder) Align(to, from Var, unit int64) { b.Mask(to, from, -unit) }
 
 // Load adds a step that reads a word, without capturing it.
 func (b *Builder) Load(to, base Var, offset int64) { b.add(Step{Op: Load, A: to, B: base, N: offset}) }
@@ -154,6 +165,11 @@ func (b *Builder) CopyBytes(start Var, size int64) {
 
 // Recipe ends the Recipe, and returns nil if it has more than MaxSteps.
 func (b *Builder) Recipe() Recipe {
+	for _, build := range b.later {
+		b.Mark(b.End)
+		b.End = b.Label()
+		b.Part(build)
+	}
 	if b.Mark(b.End); len(b.steps) > MaxSteps {
 		return nil
 	}

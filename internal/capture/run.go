@@ -15,6 +15,8 @@ const PageSize = 4096
 type Target interface {
 	// Read fills as much of p as it can, and returns how much that was.
 	Read(addr uint64, p []byte) int
+	// ReadAll is Read for several windows, whose Bytes it cuts to what was read.
+	ReadAll(windows []unwind.Window)
 	// RegionEnd returns the end of the mapping that holds addr, or zero.
 	RegionEnd(addr uint64) uint64
 }
@@ -24,10 +26,55 @@ type Runner struct {
 	// Windows is what has been copied since Reset.
 	Windows unwind.Windows
 	buffer  []byte
+
+	// ahead has been read on the chance that it will be copied, and in that order.
+	ahead     []unwind.Window
+	nextAhead int
 }
 
-// Reset starts a sample, which reuses the memory of the last.
-func (r *Runner) Reset() { r.Windows, r.buffer = r.Windows[:0], r.buffer[:0] }
+// A Range is some memory.
+type Range struct {
+	Addr uint64
+	Size int
+}
+
+// small is the size of the largest copy that is worth reading ahead.
+const small = 256
+
+// Reset starts a sample, which reuses the memory of the last. A system call costs
+// more than a small copy, so what is likely to be asked for is read at once.
+func (r *Runner) Reset(target Target, likely []Range) {
+	r.Windows, r.ahead, r.nextAhead = r.Windows[:0], r.ahead[:0], 0
+	r.buffer = slices.Grow(r.buffer[:0], len(likely)*small)
+	for _, l := range likely {
+		r.ahead, r.buffer = append(r.ahead, unwind.Window{Addr: l.Addr, Bytes: r.buffer[len(r.buffer):][:l.Size]}), r.buffer[:len(r.buffer)+l.Size]
+	}
+	if len(r.ahead) > 0 {
+		target.ReadAll(r.ahead)
+	}
+}
+
+// Likely appends what the next sample of the same thread will probably copy.
+func (r *Runner) Likely(likely []Range) []Range {
+	const most = 1024
+	for _, w := range r.Windows {
+		if 0 < len(w.Bytes) && len(w.Bytes) <= small && len(likely) < most {
+			likely = append(likely, Range{w.Addr, len(w.Bytes)})
+		}
+	}
+	return likely
+}
+
+func (r *Runner) takeAhead(addr uint64, size int) bool {
+	for range r.ahead {
+		w := r.ahead[r.nextAhead]
+		if r.nextAhead = (r.nextAhead + 1) % len(r.ahead); w.Addr == addr && len(w.Bytes) == size {
+			r.Windows = append(r.Windows, w)
+			return true
+		}
+	}
+	return false
+}
 
 // Run runs a Recipe whose variables start as vars.
 func (r *Runner) Run(recipe Recipe, vars [Vars]uint64, regs *unwind.Registers, target Target) {
@@ -57,9 +104,12 @@ func (r *Runner) Run(recipe Recipe, vars [Vars]uint64, regs *unwind.Registers, t
 	}
 }
 
-// copied spares a system call for a word that is in a window already.
+// copied spares a system call for a word that is in a window already: a stack, which
+// comes early, or the last.
 func (r *Runner) copied(addr uint64) (uint64, bool) {
-	for _, w := range r.Windows {
+	const early = 16
+	for i := range min(len(r.Windows), early+1) {
+		w := &r.Windows[(i+len(r.Windows)-1)%len(r.Windows)]
 		if at := addr - w.Addr; at < uint64(len(w.Bytes)) && at+8 <= uint64(len(w.Bytes)) {
 			return binary.NativeEndian.Uint64(w.Bytes[at:]), true
 		}
@@ -80,6 +130,9 @@ func (r *Runner) load(target Target, addr uint64) uint64 {
 }
 
 func (r *Runner) copy(target Target, addr uint64, size int) {
+	if addr < PageSize || size <= small && r.takeAhead(addr, size) {
+		return
+	}
 	r.buffer = slices.Grow(r.buffer, size)
 	room := r.buffer[len(r.buffer):][:size]
 	n := target.Read(addr, room)

@@ -13,6 +13,7 @@ import (
 	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/format/elffile"
 	"github.com/unspool/unspool/internal/source"
+	"github.com/unspool/unspool/unwind"
 )
 
 // Read fills p from the memory of a process, and returns how much it got.
@@ -24,6 +25,26 @@ func Read(pid int, addr uint64, p []byte) int {
 	local[0].SetLen(len(p))
 	n, _ := unix.ProcessVMReadv(pid, local, []unix.RemoteIovec{{Base: uintptr(addr), Len: len(p)}}, 0)
 	return max(n, 0)
+}
+
+// ReadAll is Read for up to 1,024 windows, none of them empty. It empties those
+// that it cannot read whole.
+func ReadAll(pid int, windows []unwind.Window) {
+	local, remote := make([]unix.Iovec, len(windows)), make([]unix.RemoteIovec, len(windows))
+	for i, w := range windows {
+		local[i].Base, remote[i] = &w.Bytes[0], unix.RemoteIovec{Base: uintptr(w.Addr), Len: len(w.Bytes)}
+		local[i].SetLen(len(w.Bytes))
+	}
+	// A call ends at the first that fails.
+	for i := 0; i < len(windows); i++ {
+		n, _ := unix.ProcessVMReadv(pid, local[i:], remote[i:], 0)
+		for ; i < len(windows) && n >= len(windows[i].Bytes); i++ {
+			n -= len(windows[i].Bytes)
+		}
+		if i < len(windows) {
+			windows[i].Bytes = nil
+		}
+	}
 }
 
 // Read implements source.Host.

@@ -157,6 +157,7 @@ func randomRecipe(random *rand.Rand, maze uint64) capture.Recipe {
 type process int
 
 func (p process) Read(addr uint64, data []byte) int { return live.Read(int(p), addr, data) }
+func (process) ReadAll([]unwind.Window)             {}
 func (process) RegionEnd(uint64) uint64             { return 0 }
 
 // A comparer gives a process one recipe after another.
@@ -172,7 +173,7 @@ type comparer struct {
 
 func (c *comparer) next() {
 	recipe := randomRecipe(c.random, c.state)
-	c.want.Reset()
+	c.want.Reset(nil, nil)
 	c.want.Run(recipe, [capture.Vars]uint64{}, new(unwind.Registers), process(c.pid))
 	c.sampler.Capture(c.pid, recipe)
 	c.since = c.sampler.Now()

@@ -1,7 +1,9 @@
 package elffile
 
 import (
+	"bytes"
 	"debug/elf"
+	"iter"
 	"math"
 	"slices"
 	"sort"
@@ -255,6 +257,40 @@ func (s *Symbols) Lookup(name string) (uint64, bool) {
 		}
 	}
 	return 0, false
+}
+
+// LongestGap returns the longest stretch of code between two symbols.
+func (s *Symbols) LongestGap() (start, size uint64) {
+	for i := 1; s != nil && i < len(s.sorted); i++ {
+		if from, to := s.sorted[i-1].reach, s.sorted[i].start; to > from && uint64(to-from) > size {
+			start, size = s.base+uint64(from), uint64(to-from)
+		}
+	}
+	return start, size
+}
+
+// Named yields the defined symbols of a table, of code or of data, whose names have
+// one of some prefixes.
+func (f *File) Named(kind elf.SectionType, prefixes ...string) iter.Seq[Symbol] {
+	return func(yield func(Symbol) bool) {
+		table := f.table(kind)
+		for i := range table.len() {
+			e := table.entry(i)
+			name := table.names[min(uint64(e.name), uint64(len(table.names))):]
+			for _, prefix := range prefixes {
+				if len(name) >= len(prefix) && string(name[:len(prefix)]) == prefix && e.section != elf.SHN_UNDEF &&
+					!yield(Symbol{Name: table.name(e), Start: e.value, End: e.value + e.size}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// MayExport reports whether the dynamic symbols mention a name, which is quicker
+// than to search them.
+func (f *File) MayExport(name string) bool {
+	return bytes.Contains(f.table(elf.SHT_DYNSYM).names, []byte(name))
 }
 
 // HasNeighbour reports whether the source file of a local symbol also

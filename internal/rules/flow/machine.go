@@ -46,6 +46,8 @@ type machine struct {
 	savedBySP arch.RegSet
 	// savedBlindly are those stored somewhere on the stack that is not known.
 	savedBlindly arch.RegSet
+	// keepsAll is set to remember any value on the stack, and not only saved registers.
+	keepsAll bool
 }
 
 func newMachine() *machine {
@@ -128,6 +130,11 @@ func (m *machine) store(a *arch.Arch, addr, content value, op *isa.Op) {
 		return
 	}
 	m.drop(func(s slot) bool { return s.addr == addr })
+	if m.keepsAll && m.count < maxSlots {
+		m.slots[m.count] = slot{addr, content}
+		m.count++
+		return
+	}
 	// A function that removes its own arguments pops its return address, and
 	// pushes it again further up.
 	isSave := content.kind == initial && content.offset == 0 && preserved(a).Has(content.base) ||

@@ -168,7 +168,7 @@ func (p *program) readThread() {
 	p.do(asm.Mov.Reg(asm.R1, task), asm.FnTaskPtRegs.Call(), asm.Mov.Reg(asm.R3, asm.R0))
 	p.address(asm.R1, shared, at(&s.registers[0]))
 	p.do(asm.Mov.Imm(asm.R2, 8*int32(max(pc, sp)+1)), asm.FnProbeReadKernel.Call())
-	p.do(get(asm.R1, &s.registers[pc]), put(&s.header.pc, asm.R1))
+	p.do(get(asm.R1, &s.registers[pc]), put(&s.header.pc, asm.R1), put(&s.vars[capture.PC], asm.R1))
 	p.do(get(asm.R1, &s.registers[sp]), put(&s.header.sp, asm.R1), put(&s.vars[capture.SP], asm.R1))
 
 	p.do(asm.LoadMem(asm.R1, task, p.kernel.SignalStack, asm.DWord), put(&s.vars[capture.SignalStack], asm.R1))

@@ -198,21 +198,24 @@ func (t *taker) capture(s *unwind.Snapshot, native bool, now time.Duration) {
 	sample.User, sample.PC, sample.Regs, sample.ThreadPointer = source.NativeUser, s.PC, s.Regs, s.ThreadPointer
 
 	sp := s.Regs.Values[live.Native.SP]
-	vars := [capture.Vars]uint64{capture.SP: sp, capture.ThreadPointer: s.ThreadPointer, capture.StackTop: s.ThreadPointer}
+	vars := [capture.Vars]uint64{capture.SP: sp, capture.PC: s.PC, capture.ThreadPointer: s.ThreadPointer, capture.StackTop: s.ThreadPointer}
 	if thread.TID == thread.Process.PID {
 		vars[capture.StackTop], _ = strconv.ParseUint(stat[statStackStart], 10, 64)
 	}
-	t.runner.Reset()
+	t.runner.Reset(t, thread.likely)
 	t.runner.Run(t.recipe, vars, &s.Regs, t)
 	if start, end := capture.FindSignalStack(sp, t.runner.Windows); end != 0 {
 		vars[capture.SignalStack], vars[capture.SignalStackEnd] = start, end
 		t.runner.Run(t.recipe, vars, &s.Regs, t)
 	}
-	sample.Windows = t.runner.Windows
+	sample.Windows, thread.likely = t.runner.Windows, t.runner.Likely(thread.likely[:0])
 }
 
 // Read implements capture.Target.
 func (t *taker) Read(addr uint64, p []byte) int { return live.Read(t.thread.TID, addr, p) }
+
+// ReadAll implements capture.Target.
+func (t *taker) ReadAll(windows []unwind.Window) { live.ReadAll(t.thread.TID, windows) }
 
 // RegionEnd implements capture.Target. The first thread's stack may have grown
 // since the view was read.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/unspool/unspool/internal/capture"
 	"github.com/unspool/unspool/internal/live"
 	"github.com/unspool/unspool/internal/source"
 	"github.com/unspool/unspool/internal/source/watch"
@@ -14,6 +15,7 @@ import (
 type thread struct {
 	*watch.Thread
 	pointer   uint64
+	likely    []capture.Range
 	name      string
 	sampled   bool
 	firstStop time.Duration

@@ -5,9 +5,10 @@ import (
 	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/vm"
 	"github.com/unspool/unspool/internal/vm/golang"
+	"github.com/unspool/unspool/internal/vm/v8"
 )
 
-var plugins = []*vm.Plugin{&golang.Plugin}
+var plugins = []*vm.Plugin{&golang.Plugin, &v8.Plugin}
 
 // Plugin returns the plug-in for the runtime in a binary, or nil.
 func Plugin(im *image.Image) *vm.Plugin {
