@@ -38,7 +38,9 @@ unpack_foreign() (
       package=$(apt-cache "${options[@]:1}" depends "$name" | awk '$1 == "Depends:" { print $2; exit }')
     fi
     apt-get "${options[@]}" download "$package"
-    dpkg-deb --fsys-tarfile ./*.deb | tar -x -C .. --exclude=./lib/modules --exclude=./usr/share
+    dpkg-deb --fsys-tarfile ./*.deb | tar -x -C .. --exclude=./lib/modules --exclude=./usr/share/doc
+    # A link to an absolute path would lead out of the directory.
+    find .. -type l -lname '/*' -exec sh -c 'ln -srfn "$0$(readlink "$1")" "$1"' "$(realpath ..)" {} \;
     rm ./*.deb
     touch "$name.done"
   done >&2

@@ -263,7 +263,7 @@ func (s *Sampler) openEmulator() error {
 		return fmt.Errorf("a program for %s is sampled through qemu-user, while it runs; leave out --sampler and --wall", o.Foreign.Name)
 	}
 	err := s.clockHeader("qemu")
-	s.emulator = qemu.NewSampler(o.Foreign, s.Header.Rate, o.Sysroot)
+	s.emulator = qemu.NewSampler(o.Foreign, s.Header.Rate, o.Rate != 0, o.Sysroot)
 	s.Source, s.Arch = s.emulator, o.Foreign
 	return err
 }

@@ -42,20 +42,23 @@ func (s *Sampler) read(addr uint64, p []byte) int { return live.Read(s.pid, addr
 // makes none of its memory executable.
 func (s *Sampler) updateMappings(pc uint64) {
 	maps, _ := live.Maps(s.pid)
-	if bytes.Equal(maps, s.maps) {
+	if r := live.RegionFrom(s.code, pc+s.base); bytes.Equal(maps, s.maps) && r != nil && r.Start <= pc+s.base {
 		return
 	}
-	old := s.regions
-	s.maps, s.regions = maps, live.ParseRegions(maps)
-	for _, r := range s.regions {
+	old := s.code
+	s.maps, s.code = maps, nil
+	for _, r := range live.ParseRegions(maps) {
 		m := r.Mapping
 		m.Start, m.End = m.Start-s.base, m.End-s.base
-		isCode := m.File() != "" && !r.Writable || m.Start <= pc && pc < m.End
+		isCode := m.File() != "" && !r.Writable || m.Start <= pc && pc < m.End || r.IsIn(old)
 		// Signal handlers return to the first byte of a page of their own.
 		if r.Path == "" && !r.Writable && m.End-m.Start == capture.PageSize {
 			m.Start, isCode = m.Start-1, true
 		}
-		if isCode && !r.Executable && m.End-1 <= math.MaxUint64>>(64-8*s.arch.WordSize) && !r.IsIn(old) {
+		if !isCode || r.Executable || m.End-1 > math.MaxUint64>>(64-8*s.arch.WordSize) {
+			continue
+		}
+		if s.code = append(s.code, r); !r.IsIn(old) {
 			s.emit(source.Event{Kind: source.Mapped, TID: s.pid, Mapping: m})
 		}
 	}

@@ -48,17 +48,25 @@ type Sampler struct {
 	sending   *watch.Thread
 	asked     map[int]time.Duration
 
-	maps    []byte
-	regions []live.Region
-	names   map[int]string
+	// pace is nil if the rate is to be kept.
+	pace      *pace
+	notBefore time.Duration
+
+	maps  []byte
+	code  []live.Region // those of maps that the sink knows
+	names map[int]string
 }
 
-// NewSampler prepares to sample.
-func NewSampler(a *arch.Arch, rate int, sysroot string) *Sampler {
-	return &Sampler{
+// NewSampler prepares to sample, at a lower rate where that is needed, unless exact is set.
+func NewSampler(a *arch.Arch, rate int, exact bool, sysroot string) *Sampler {
+	s := &Sampler{
 		arch: a, sysroot: sysroot, watcher: watch.New(time.Second / time.Duration(rate)), stop: make(chan struct{}),
 		toSignal: make(chan int, 1), signalled: make(chan bool, 1), asked: map[int]time.Duration{}, names: map[int]string{},
 	}
+	if !exact {
+		s.pace = new(pace)
+	}
+	return s
 }
 
 // Start has start start cmd under the emulator.
@@ -170,6 +178,9 @@ func (s *Sampler) askOne(now time.Duration) {
 			delete(s.asked, tid)
 		}
 	}
+	if now < s.notBefore {
+		return
+	}
 	var chosen *watch.Thread
 	s.watcher.Due(now, func(t *watch.Thread) {
 		if s.asked[t.TID] == 0 && (chosen == nil || t.Owed() > chosen.Owed()) && !blocksSignal(t.TID) {
@@ -224,7 +235,9 @@ func (s *Sampler) sample(t *watch.Thread, state *unwind.Snapshot) {
 	s.emit(source.Event{Kind: source.Sampled, TID: t.TID, Sample: source.Sample{
 		Weight: uint64(t.Pay(live.Now())), User: source.NativeUser, PC: state.PC, Regs: state.Regs, Live: &source.Blocks{Size: capture.PageSize, Read: s.read},
 	}})
-	s.sink.Idle()
+	if s.sink.Idle(); s.pace != nil {
+		s.notBefore = live.Now() + s.pace.after(state.PC, s.watcher.Period)
+	}
 }
 
 // letGo hangs up while a thread is in the stub for our signal. At any other time,
