@@ -126,7 +126,11 @@ func (j *Judge) compare(f *unwind.Frame, s *Step, depth int, template finding) (
 	if f.PC.Addr != truth.PC.Addr {
 		return fmt.Sprintf("the caller's pc comes out as %#x, but is %#x", f.PC.Addr, truth.PC.Addr)
 	}
-	for reg := range (a.CalleeSaved | 1<<a.SP).All() {
+	kept := a.CalleeSaved | 1<<a.SP
+	if truth.chained {
+		kept = 0 // the next frame shows whether fp was right
+	}
+	for reg := range kept.All() {
 		value, known := f.Regs.Get(reg)
 		describe := func() string {
 			return fmt.Sprintf("the caller's %s comes out as %#x, but is %#x", a.RegName(reg), value, truth.Regs.Values[reg])

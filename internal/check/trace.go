@@ -22,6 +22,8 @@ type Caller struct {
 	Regs unwind.Registers
 	// planted is set for a signal handler's return address.
 	planted bool
+	// chained is set if its callee need only give back fp; see Tracer.Chained.
+	chained bool
 	// call tells this call from all others.
 	call int
 }
@@ -51,6 +53,9 @@ func (s *Step) Position(a *arch.Arch) unwind.PC { return unwind.NewPC(a, s.PC, f
 type Tracer struct {
 	// Memory is the program's. Blocks of it are forgotten as they may change.
 	Memory *source.Blocks
+	// Chained, if set, tells the code of a runtime whose callees remove their arguments,
+	// and keep no register but fp.
+	Chained func(unwind.PC) bool
 
 	arch    *arch.Arch
 	stepper source.Stepper
@@ -133,6 +138,9 @@ func (t *Tracer) follow(visit func(*Step) bool, untilReturn bool) (bool, error) 
 		changed := uint64(math.MaxUint64)
 		if n := len(s.Callers); n > 0 {
 			changed = max(s.Callers[n-1].Regs.Values[t.arch.SP], before.Regs.Values[t.arch.SP]) + margin
+			if s.Callers[n-1].chained {
+				changed = max(changed, s.Callers[n-1].Regs.Values[t.arch.FP])
+			}
 		}
 		t.Memory.Forget(changed)
 		t.update(&before, signalled)
@@ -169,6 +177,7 @@ func (t *Tracer) push(planted bool) {
 		caller.Regs.Values[a.SP] += uint64(a.WordSize)
 	}
 	caller.PC = unwind.NewPC(a, value, true)
+	caller.chained = t.Chained != nil && t.Chained(caller.PC)
 	s.Callers, s.Entered = append(s.Callers, caller), true
 }
 
@@ -199,7 +208,7 @@ func (t *Tracer) update(before *unwind.Snapshot, signalled bool) {
 	// A return goes to a caller's pc with that caller's sp. After a signal, the
 	// handler's return and then sigreturn each do.
 	for i := len(s.Callers) - 1; i >= 0; i-- {
-		if c := &s.Callers[i]; c.PC.Addr == pc.Addr && c.Regs.Values[a.SP] == sp {
+		if c := &s.Callers[i]; c.PC.Addr == pc.Addr && (c.Regs.Values[a.SP] == sp || c.chained && (i == len(s.Callers)-1 || c.Regs.Values[a.FP] == s.Regs.Values[a.FP])) {
 			s.Returned, s.Escaped = new(*c), s.Escaped || i < len(s.Callers)-1
 			s.Callers, t.unwinding = s.Callers[:i], false
 			return
@@ -212,6 +221,9 @@ func (t *Tracer) update(before *unwind.Snapshot, signalled bool) {
 	jumped := s.PC-before.PC+localBranch > 2*localBranch
 	for n := len(s.Callers); n > 0 && s.Callers[n-1].PC.Returning; n-- {
 		callerSP := s.Callers[n-1].Regs.Values[a.SP]
+		if s.Callers[n-1].chained {
+			callerSP = max(callerSP, s.Callers[n-1].Regs.Values[a.FP]-uint64(a.WordSize))
+		}
 		if callerSP > sp || callerSP == sp && (!t.unwinding || !jumped) {
 			break
 		}

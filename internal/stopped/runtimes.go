@@ -64,6 +64,12 @@ func (c *Code) HasRuntime() (found bool) {
 	return found
 }
 
+// IsManaged reports whether a pc is in code that a plug-in may walk.
+func (c *Code) IsManaged(pc unwind.PC) bool {
+	place := c.Locate(pc)
+	return c.mayBeManaged(place) && c.Runtimes.HasJIT()
+}
+
 // mayBeManaged reports whether the frames at a place are for a JIT to identify.
 func (c *Code) mayBeManaged(place Place) bool {
 	switch {

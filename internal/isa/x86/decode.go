@@ -123,7 +123,16 @@ func arithmetic(in *isa.Insn, inst *x86asm.Inst) bool {
 	dst, size := register(inst.Args[0])
 	src, srcSize := register(inst.Args[1])
 	imm, isImm := inst.Args[1].(x86asm.Imm)
+	base, offset, inMemory := address(inst.Args[0])
 	switch op := inst.Op; {
+	case op == x86asm.PUSH && inMemory:
+		in.Transfer(true, isa.Scratch, base, offset)
+		in.AddImm(arch.RSP, arch.RSP, -8)
+		in.Transfer(false, isa.Scratch, arch.RSP, 0)
+	case op == x86asm.POP && inMemory:
+		in.Transfer(true, isa.Scratch, arch.RSP, 0)
+		in.AddImm(arch.RSP, arch.RSP, 8)
+		in.Transfer(false, isa.Scratch, base, offset)
 	case op == x86asm.PUSH || op == x86asm.PUSHFQ:
 		in.AddImm(arch.RSP, arch.RSP, -8)
 		in.Transfer(false, dst, arch.RSP, 0)

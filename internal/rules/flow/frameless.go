@@ -5,13 +5,21 @@ import (
 	"github.com/unspool/unspool/unwind"
 )
 
+// A Frameless is the way out of code that has no frame at some pc.
+type Frameless struct {
+	unwind.Rule
+	// BuildsCaller is set in a helper that has yet to build its caller's frame. The Rule
+	// then leaves sp as at the caller's first instruction.
+	BuildsCaller bool
+}
+
 // Frameless is for a JIT's code, which keeps a chain of frame pointers and no other
-// register, but has no frame in prologues, epilogues and quick stubs. It returns the
-// rule at pc if fp is the caller's there.
+// register, but has no frame in prologues, epilogues and quick stubs. It returns nil
+// unless fp is the caller's at pc.
 //
 // It runs forward to whatever comes first of building a frame, leaving one, and
 // returning. A computed jump may be a tail call or a case, so that gives a Guess.
-func (z *Analyzer) Frameless(pc unwind.PC) (rule unwind.Rule, frameless bool) {
+func (z *Analyzer) Frameless(pc unwind.PC) *Frameless {
 	const mostSteps = 400
 	z.mu.Lock()
 	defer z.mu.Unlock()
@@ -28,14 +36,16 @@ func (z *Analyzer) Frameless(pc unwind.PC) (rule unwind.Rule, frameless bool) {
 			steps--
 		}
 	}
-	s.rule.Guess = !s.sure
-	return s.rule, s.frameless
+	if s.found != nil {
+		s.found.Guess = !s.sure
+	}
+	return s.found
 }
 
 type framelessSearch struct {
 	*Analyzer
-	rule            unwind.Rule
-	frameless, sure bool
+	found           *Frameless
+	sure            bool
 	visited         map[uint64]bool
 	now, afterCalls []*path
 }
@@ -60,10 +70,14 @@ func (s *framelessSearch) step(p *path) bool {
 	switch fp := p.regs[a.FP]; {
 	case fp.kind == initial && fp.base == a.SP:
 		s.arrive(p.load(fp.plus(word)), fp.plus(2*word), true)
+		s.noteBuilder(p, next)
 		return false
 	case fp != value{kind: initial, base: a.FP}:
-		s.frameless, s.sure = false, true
+		s.found, s.sure = nil, true
 		return false
+	case in.Conditional && in.Flow == isa.Jump && len(s.binary.At(in.To)) > 0: // the usual way goes straight on
+		s.now, p.addr = append(s.now, p.fork(in.To)), next
+		return true
 	case in.Conditional && in.Predicate == 0:
 		s.now = append(s.now, p.fork(next))
 	}
@@ -89,6 +103,26 @@ func (s *framelessSearch) step(p *path) bool {
 	return false
 }
 
+// noteBuilder looks whether a path that has just built a frame returns with it standing.
+func (s *framelessSearch) noteBuilder(p *path, addr uint64) {
+	const longest = 24
+	a := s.arch
+	frame := p.regs[a.FP]
+	for range longest {
+		in := s.decode(addr)
+		if p.run(a, in.Ops); p.regs[a.FP] != frame || in.Flow != isa.Next && in.Flow != isa.Return && !in.Conditional {
+			return
+		}
+		if in.Flow == isa.Return {
+			if s.arrive(p.regs[isa.Target], frame.plus(int64(a.WordSize)), true); s.found != nil {
+				s.found.BuildsCaller = true
+			}
+			return
+		}
+		addr += uint64(in.Size)
+	}
+}
+
 // arrive takes the return address, and the caller's sp, in terms of the state at the pc.
 func (s *framelessSearch) arrive(target, sp value, sure bool) {
 	a := s.arch
@@ -96,7 +130,7 @@ func (s *framelessSearch) arrive(target, sp value, sure bool) {
 	rule.Method, rule.LosesSP, rule.CFA = unwind.ByInstructions, false, unwind.Loc{Kind: unwind.IsReg, Base: a.SP}
 	rule.SetReg(a.FP, unwind.Loc{})
 	switch {
-	case s.frameless && !sure:
+	case s.found != nil && !sure:
 		return
 	case target.kind == initial && target.offset == 0 && target.base != a.SP:
 		if rule.PC = (unwind.Loc{Kind: unwind.IsReg, Base: target.base}); sp.kind == initial && sp.base == a.SP {
@@ -108,5 +142,5 @@ func (s *framelessSearch) arrive(target, sp value, sure bool) {
 	default:
 		return
 	}
-	s.rule, s.frameless, s.sure = rule, true, sure
+	s.found, s.sure = &Frameless{Rule: rule}, sure
 }

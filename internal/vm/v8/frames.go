@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/unspool/unspool/internal/isa"
-	"github.com/unspool/unspool/internal/rules/flow"
 	"github.com/unspool/unspool/internal/vm"
 	"github.com/unspool/unspool/unwind"
 )
@@ -21,7 +20,8 @@ type frame struct {
 	*vm.Frame
 	fp, sp uint64
 	// frameless is set if fp is still, or again, the caller's.
-	frameless bool
+	frameless    bool
+	buildsCaller bool
 }
 
 // Identify implements vm.JIT.
@@ -40,7 +40,7 @@ func (r *runtime) Identify(question *vm.Frame) {
 	} else {
 		f.generated()
 	}
-	if f.Rule == nil {
+	if r.unbuilt = f.buildsCaller; f.Rule == nil {
 		return
 	}
 	f.findIsolate()
@@ -90,16 +90,21 @@ func (f *frame) identityAt(closure uint64) identity {
 // leave sets the Rule.
 func (f *frame) leave(s shape) {
 	// Where the instructions leave a doubt, the return address decides.
-	if f.frameless = s != nil && (!s.Guess && !f.PC.Returning || f.isReturnAddress(f.returnAddress(s))); f.frameless {
-		f.Rule = s
+	if f.frameless = s != nil && (!s.Guess && !f.PC.Returning || f.isReturnAddress(f.returnAddress(&s.Rule))); f.frameless {
+		f.Rule, f.buildsCaller = &s.Rule, s.BuildsCaller
 		return
 	}
 	f.Rule = f.rules.plain
 	if marker := f.slot(markerSlot); marker != f.marker.entry && marker != f.marker.constructEntry {
 		return
 	}
-	if f.Rule = f.rules.leavingEntry; f.rules.leavingMarkedEntry != nil && f.sampled(f.fp) == ^uint64(0)>>(64-8*f.word) {
+	switch {
+	case f.rules.leavingMarkedEntry != nil && f.sampled(f.fp) == ^uint64(0)>>(64-8*f.word):
 		f.Rule = f.rules.leavingMarkedEntry
+	case f.fp-f.sp < uint64(f.rules.exitSlot)*f.word: // some registers may not be in their slots
+		f.Rule = f.rules.halfEntry
+	default:
+		f.Rule = f.rules.leavingEntry
 	}
 }
 
@@ -180,6 +185,11 @@ func (f *frame) generated() {
 	default:
 		f.withoutCode(unknownName)
 	}
+	// Baseline code does not say whose it is, and has no closure while it leaves its frame.
+	if c := f.codes.find(addr); f.Rule == nil && c != nil && c.Tier == baseline && f.check(c) {
+		f.leave(f.shapeOf(c))
+		f.Spot = f.unnamed(unknownName)
+	}
 }
 
 func (f *frame) check(c *code) bool {
@@ -218,7 +228,11 @@ func (f *frame) inCode(c *code) bool {
 		f.builtin(p.shape)
 		return true
 	}
-	if f.leave(p.shape); !f.belongsTo(c) {
+	s := p.shape
+	if f.unbuilt && len(f.Walk.Passed) == 1 {
+		s = f.rules.entering
+	}
+	if f.leave(s); !f.belongsTo(c) {
 		f.Rule = nil
 		return false
 	}
@@ -244,7 +258,7 @@ func (f *frame) shapeOf(c *code) shape {
 			return nil
 		}
 	}
-	return new(flow.Leaf(f.arch))
+	return f.rules.entering
 }
 
 // belongsTo compares some code, which was read at another time, with the sample.
@@ -253,8 +267,8 @@ func (f *frame) belongsTo(c *code) bool {
 		return f.Stopped || f.closure() == 0 || c.Function.Name == wasmName && f.heap.isStillThere(c)
 	}
 	closure := f.closure()
-	if closure == 0 && !f.PC.Returning { // in a prologue, or else past an epilogue
-		closure, _ = f.Walk.Frame.Regs.Get(f.rules.closure)
+	if closure == 0 && len(f.Walk.Passed) <= 1 { // in a prologue, or else past an epilogue
+		closure, _ = f.Walk.Snapshot.Regs.Get(f.rules.closure)
 	}
 	id := f.identityAt(closure)
 	if c.function == nil {

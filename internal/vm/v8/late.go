@@ -17,7 +17,9 @@ func (f *frame) functionByBytecode() (_ *function, lost bool) {
 	if !f.isObject(bytecode) || !h.is(bytecode, h.typeOf.bytecode) {
 		return nil, !h.failed
 	}
-	f.target.Note("JavaScript functions have no names in their first samples, as the perf sampler cannot capture them; the bpf and ptrace samplers can")
+	if s := f.Walk.Snapshot; s.ThreadPointer == 0 && !f.Stopped {
+		f.target.Note("JavaScript functions have no names in their first samples, as the perf sampler cannot capture them; the bpf and ptrace samplers can")
+	}
 	id := h.identityNow(h.field(f.closure(), h.closureShared))
 	if id.shared == 0 || h.bytecodeOf(id.shared) != bytecode {
 		return nil, true

@@ -68,14 +68,17 @@ func numbered(first, last arch.Reg) (registers []arch.Reg) {
 // frameRules are the ways out of frames that have been built.
 type frameRules struct {
 	convention
-	plain, leavingEntry, leavingMarkedEntry *unwind.Rule
+	// entering is the shape of a function's first instruction.
+	entering                                           shape
+	plain, halfEntry, leavingEntry, leavingMarkedEntry *unwind.Rule
 }
 
 func newFrameRules(a *arch.Arch) frameRules {
 	word := int32(a.WordSize)
-	r := frameRules{convention: conventions[a.Family]}
+	r := frameRules{convention: conventions[a.Family], entering: &flow.Frameless{Rule: flow.Leaf(a)}}
 	r.plain = r.rule(a, entryFrame{fp: 0, pc: word, sp: 2 * word})
 	r.plain.SetReg(r.root, unwind.Loc{})
+	r.halfEntry = r.rule(a, entryFrame{fp: r.entry.fp, pc: r.entry.pc, sp: r.entry.sp})
 	if r.leavingEntry = r.rule(a, r.entry); r.markedEntry.sp != 0 {
 		r.leavingMarkedEntry = r.rule(a, r.markedEntry)
 	}
@@ -97,7 +100,7 @@ func (*frameRules) rule(a *arch.Arch, e entryFrame) *unwind.Rule {
 
 // A shape is the way out of code that has no frame at some pc. It is nil where
 // there is one.
-type shape *unwind.Rule
+type shape = *flow.Frameless
 
 func pcKey(pc unwind.PC) uint64 {
 	if pc.Returning {
@@ -124,10 +127,9 @@ func (r *runtime) shapeIn(text isa.Text, pc unwind.PC) shape {
 	for _, start := range r.copies {
 		all = append(all, isa.Bytes{Addr: start, Data: r.builtins.Data})
 	}
-	rule, frameless := flow.New(r.set, flow.Bare{Text: all}).Frameless(pc)
-	if !frameless {
-		return nil
+	s := flow.New(r.set, flow.Bare{Text: all}).Frameless(pc)
+	if s != nil {
+		s.SetReg(r.rules.root, unwind.Loc{})
 	}
-	rule.SetReg(r.rules.root, unwind.Loc{})
-	return &rule
+	return s
 }

@@ -64,6 +64,8 @@ type runtime struct {
 	bytecodes map[uint64]sighting
 	nameless  map[string]*vm.Spot
 	isolate   isolateSlot
+	// unbuilt is set while the last frame was of a builtin that is to build the next one.
+	unbuilt bool
 }
 
 // Attach implements vm.Layout.
