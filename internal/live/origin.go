@@ -80,8 +80,6 @@ func (o *origin) Open(path string) (vm.File, error) {
 	return file, nil
 }
 
-func (*origin) Now() (time.Duration, bool) { return Now(), true }
-
 func (*origin) Time(stamp uint64, inCycles bool) (time.Duration, bool) {
 	return time.Duration(stamp), !inCycles && stamp <= uint64(Now())
 }

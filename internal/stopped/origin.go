@@ -20,9 +20,6 @@ type Recorded struct {
 // PID implements vm.Origin. gdb writes the number that it sees itself.
 func (r Recorded) PID() (int, bool) { return r.Process, false }
 
-// Now implements vm.Origin.
-func (Recorded) Now() (time.Duration, bool) { return 0, false }
-
 // Time implements vm.Origin.
 func (Recorded) Time(uint64, bool) (time.Duration, bool) { return 0, false }
 

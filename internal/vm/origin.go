@@ -12,8 +12,6 @@ type Origin interface {
 	PID() (pid int, sure bool)
 	// Open opens a file that the process has written.
 	Open(path string) (File, error)
-	// Now returns the time on the clock of Samples, if they are being taken now.
-	Now() (time.Duration, bool)
 	// Time converts a time that the process has read to the clock of Samples, if
 	// that can be done. It is of CLOCK_MONOTONIC, or else the processor's counter.
 	Time(stamp uint64, inCycles bool) (time.Duration, bool)

@@ -48,10 +48,13 @@ func (h Header) Lines(record []byte, codeSize uint64) (lines []Line) {
 }
 
 // fileName allows for the NULs in V8's rubbish: there a name ends at the first
-// NUL that an address in the code follows.
+// NUL that an address in the code follows, or else at the padding.
 func (h Header) fileName(r *wire.Reader, hasNext bool, start, codeSize uint64) []byte {
 	rest := r.Data[r.Pos:]
 	end := bytes.IndexByte(rest, 0)
+	if h.FromV8 && !hasNext {
+		end = len(bytes.TrimRight(rest, "\x00"))
+	}
 	for h.FromV8 && hasNext && end >= 0 && end < len(rest) {
 		if next := wire.At(rest, uint64(end+1), h.BigEndian); rest[end] == 0 && next.U64()-start <= codeSize+elfHeaderSize {
 			break

@@ -18,8 +18,7 @@ type origin struct {
 
 func (h *host) Origin(pid int) vm.Origin { return origin{h, pid} }
 
-func (o origin) PID() (int, bool)         { return o.pid, false }
-func (origin) Now() (time.Duration, bool) { return 0, false }
+func (o origin) PID() (int, bool) { return o.pid, false }
 
 func (o origin) Open(path string) (vm.File, error) {
 	disk, vouched, err := rootfs.OpenWritten(o.sysroot, path)

@@ -57,11 +57,6 @@ type process struct {
 	stopped, held bool
 }
 
-func (p *process) now() time.Duration {
-	now, _ := p.origin.Now()
-	return now
-}
-
 // A JIT is the vm.Protocol of one process.
 type JIT struct {
 	process
@@ -158,7 +153,8 @@ func (j *JIT) sight(f *vm.Frame) *sighting {
 
 func (j *JIT) look(sample vm.Sample) {
 	j.sample, j.stopped, j.held = sample, sample.Stopped, sample.Stopped && sample.Time == 0
-	if j.looked, j.following = j.origin.Now(); !j.following {
+	j.looked = j.Now()
+	if j.following = j.looked != 0; !j.following {
 		j.looked = sample.Time
 	}
 	if j.looks++; j.looks == 1 {
@@ -173,13 +169,13 @@ func (j *JIT) look(sample vm.Sample) {
 	case !j.following:
 		j.until += 100 * time.Millisecond // a recording may be read from a pipe, as it is made
 	case j.stopped:
-		j.until = j.now() // all that has been read holds for a thread that has not run
+		j.until = j.Now() // all that has been read holds for a thread that has not run
 	}
 	// A killed recorder leaves the names that were known by its last review.
 	if j.looked >= j.nextReview && j.following && !j.held {
-		began := j.now()
+		began := j.Now()
 		j.review()
-		j.nextReview = j.looked + max(time.Second/2, 50*(j.now()-began))
+		j.nextReview = j.looked + max(time.Second/2, 50*(j.Now()-began))
 	}
 }
 
@@ -219,7 +215,7 @@ func (j *JIT) judge(s *sighting) (all verdict) {
 // Close implements vm.Protocol.
 func (j *JIT) Close() {
 	if j.found && !j.held {
-		j.looked, j.stopped = max(j.looked, j.now()), false
+		j.looked, j.stopped = max(j.looked, j.Now()), false
 		j.poll()
 		j.review()
 	}

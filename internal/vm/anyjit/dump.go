@@ -34,9 +34,9 @@ type dump struct {
 	// untimed is set if the records' times are of no use.
 	untimed bool
 	// Every record from before horizon has been read.
-	horizon time.Duration
-	// unfinished is set if the file ends within a record.
-	unfinished bool
+	horizon, formerHorizon time.Duration
+	// unfinished is set if the file ends within a record, and closed if it says that it ends.
+	unfinished, closed bool
 }
 
 // A load has the offsets of the records of one piece of code, or zeros.
@@ -69,6 +69,10 @@ func findDump(p *process) protocol {
 		p.noteUnused(path, file.Doubt)
 		return nil
 	}
+	return newDump(p, file)
+}
+
+func newDump(p *process, file vm.File) *dump {
 	return &dump{process: p, tail: tail{File: file}, lines: map[uint64]int64{}, pieces: map[pieceKey]*piece{}}
 }
 
@@ -78,10 +82,9 @@ func (d *dump) poll() bool {
 	}
 	from, offset, isFirst := len(d.entries), d.offset, d.polled == 0
 	if d.begin() {
-		// Its old records cannot be read any more, so what was there has left.
-		d.history, d.loads, d.horizon, from = history{polled: d.polled}, nil, 0, 0
-		clear(d.pieces)
-		clear(d.lines)
+		// Its old records cannot be read any more.
+		*d, from = *newDump(d.process, d.File), 0
+		d.begin()
 	}
 	if d.offset > 0 || d.readHeader() {
 		for d.readRecord() {
@@ -151,17 +154,17 @@ func (d *dump) time(e *entry, stamp uint64) bool {
 	// Threads take their times before their turns to write.
 	const disorder = 10 * time.Second
 	at, ok := d.origin.Time(stamp, d.header.CountsCycles)
-	if ok = ok && at > 0; len(d.entries) == 0 {
+	if ok = ok && at > 0 && !d.held; len(d.entries) == 0 {
 		d.untimed = !ok
 	}
 	if d.untimed {
 		return true
 	}
 	if !ok || at < d.horizon-disorder {
-		d.horizon = max(0, min(d.horizon, at))
+		d.horizon = d.formerHorizon // the last time may be the wrong one
 		return false
 	}
-	d.horizon = max(d.horizon, at)
+	d.formerHorizon, d.horizon = d.horizon, max(d.horizon, at)
 	e.after, e.by = d.horizon-1, d.horizon
 	d.late = d.late || d.following && d.polled-at > patience
 	return true
@@ -170,6 +173,7 @@ func (d *dump) time(e *entry, stamp uint64) bool {
 // apply reports whether there was room.
 func (d *dump) apply(r jitdump.Record, e entry) bool {
 	const mostWaiting = 1 << 16
+	d.closed = r.Kind == jitdump.Close
 	switch r.Kind {
 	case jitdump.Lines:
 		if len(d.lines) == mostWaiting {
@@ -189,8 +193,7 @@ func (d *dump) apply(r jitdump.Record, e entry) bool {
 			d.add(entry{start: old.start, end: old.end, after: e.after, by: e.by})
 		}
 		return d.add(e)
-	case jitdump.Close:
-		d.horizon = never
+	default:
 	}
 	return true
 }
@@ -215,7 +218,7 @@ func (d *dump) judge(s *sighting) verdict {
 	if p == nil {
 		return v
 	}
-	if v.certain = !d.untimed && s.last <= d.horizon; !v.certain {
+	if v.certain = !d.untimed && (s.last <= d.horizon || d.closed); !v.certain {
 		// A record for other code may still be in the writer's buffer.
 		shared, differing := compare(p.Bytes, s.near)
 		if differing > 0 {

@@ -91,9 +91,9 @@ func (h *history) date(from int, p *process, later bool) {
 	case later:
 		by = never
 	case p.following && h.polled != 0:
-		after, by = h.polled, p.now()
+		after, by = h.polled, p.Now()
 	case p.following:
-		by = p.now()
+		by = p.Now()
 	}
 	for i := from; i < len(h.entries); i++ {
 		if e := &h.entries[i]; e.by == 0 {

@@ -2,7 +2,6 @@ package anyjit
 
 import (
 	"bytes"
-	"fmt"
 
 	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/format/elffile"
@@ -27,7 +26,7 @@ func newObject(im *image.Image, bias uint64, code func(start, end uint64) []byte
 
 // piece returns the function that holds an address, or nil.
 func (o *object) piece(addr uint64) *piece {
-	if p, known := o.pieces[addr]; known {
+	if p, known := o.pieces[addr]; known || o.image == nil {
 		return p
 	}
 	symbol, _ := o.image.Symbol(image.Addr(addr - o.bias))
@@ -66,9 +65,17 @@ func (o *object) positions(own vm.Function, addr uint64) (positions []vm.Positio
 	return positions
 }
 
+// close leaves only the pieces, with the Spots and Rules that they have.
 func (o *object) close() {
-	if o != nil {
-		o.image.Close()
+	if o == nil {
+		return
+	}
+	o.image.Close()
+	o.image, o.code = nil, nil
+	for _, p := range o.pieces {
+		if p != nil {
+			p.positions, p.table = nil, nil
+		}
 	}
 }
 
@@ -106,7 +113,7 @@ func loadInjected(m *vm.Mapping) (*object, error) {
 	file.Inspect(func(f *elffile.File) { data = bytes.Clone(f.Range(0, maxObjectSize)) })
 	im, err := image.FromObject(m.Path, data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", m.Path, err)
+		return nil, err
 	}
 	// perf puts each byte at the address that is its offset.
 	bias := m.Start - m.Offset

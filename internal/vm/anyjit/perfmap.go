@@ -24,6 +24,8 @@ type perfMap struct {
 	unfinished int
 	pending    perfmap.Line
 	skipped    bool
+	// reuses is set once a sampled address has had other code.
+	reuses bool
 }
 
 type mapKey struct {
@@ -102,11 +104,12 @@ func (m *perfMap) readLine() bool {
 func (m *perfMap) judge(s *sighting) verdict {
 	f := m.find(s)
 	m.allowFor(&f, s)
+	m.reuses = m.reuses || f.mixed
 	v := verdict{contested: f.contested, late: m.late}
 	if f.entry == nil {
 		return v
 	}
-	if v.contested = m.pending.Start <= s.addr() && s.addr() < m.pending.End && s.last > m.grown-patience || m.broken && s.near.Data == nil; v.contested {
+	if v.contested = m.mayLackLine(s); v.contested {
 		return v
 	}
 	p := m.piece(&f)
@@ -120,7 +123,7 @@ func (m *perfMap) judge(s *sighting) verdict {
 		shared, differing = compare(p.within(s.place.near), s.near)
 	}
 	if differing > shared/4 && f.entry != f.next {
-		p.overwritten = min(p.overwritten, s.first)
+		p.overwritten, m.reuses = min(p.overwritten, s.first), true
 	} else if differing > 0 && f.entry != f.next {
 		p.patched = min(p.patched, s.first)
 	}
@@ -129,6 +132,15 @@ func (m *perfMap) judge(s *sighting) verdict {
 		v.piece = p.piece
 	}
 	return v
+}
+
+// mayLackLine reports whether there is reason to think that the line of a sighting
+// is in the part of the map that has not been read.
+func (m *perfMap) mayLackLine(s *sighting) bool {
+	if m.unfinished == 0 && !m.broken || s.last <= m.entries[len(m.entries)-1].after {
+		return false
+	}
+	return m.pending.Start <= s.addr() && s.addr() < m.pending.End || m.reuses && (m.late || m.broken)
 }
 
 // piece returns nil if the line is no longer there, or has no name.
@@ -144,7 +156,7 @@ func (m *perfMap) piece(f *finding) *mapPiece {
 		text := make([]byte, size)
 		n, _ := m.ReadAt(text, e.ref)
 		if line, ok := perfmap.Parse(nextLine(text[:n])); ok && len(line.Name) > 0 && identify(line.Start, line.End, line.Name) == e.identity {
-			m.pieces[key] = &mapPiece{newPiece(string(line.Name), e.start, e.end), m.now(), never}
+			m.pieces[key] = &mapPiece{newPiece(string(line.Name), e.start, e.end), m.Now(), never}
 			m.copyCode(m.pieces[key].piece, f)
 			break
 		}
@@ -154,7 +166,7 @@ func (m *perfMap) piece(f *finding) *mapPiece {
 
 // copyCode keeps the bytes that the process has now, unless a later line is for them.
 func (m *perfMap) copyCode(p *piece, f *finding) {
-	code := m.code(p.code.Start, p.code.End)
+	code := m.read(p.code.Start, p.code.End, maxCode)
 	if code == nil || m.entries[f.entries[len(f.entries)-1]].identity != f.entry.identity {
 		return
 	}

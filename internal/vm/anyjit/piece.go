@@ -39,16 +39,16 @@ func newPiece(name string, start, end uint64) *piece {
 
 func (p *piece) keep(code []byte) { p.code.Bytes, p.Data = code, code }
 
-// code returns what the process has in a range now, or nil.
-func (p *process) code(start, end uint64) []byte {
-	if end-start > maxCode || end == start || p.Read(start, make([]byte, 1)) == 0 {
+// read returns what the process has in a range now, or nil if that is over a limit or not there.
+func (p *process) read(start, end, limit uint64) []byte {
+	if end-start > limit || end == start || p.Read(end-1, make([]byte, 1)) == 0 {
 		return nil
 	}
-	code := make([]byte, end-start)
-	if p.Read(start, code) < len(code) {
+	data := make([]byte, end-start)
+	if p.Read(start, data) < len(data) {
 		return nil
 	}
-	return code
+	return data
 }
 
 // within returns the part of some bytes that is in the piece's range.

@@ -25,9 +25,14 @@ type registry struct {
 	// kept counts the bytes of the objects that no sample has needed yet.
 	kept     int
 	nextPoll time.Duration
+	// gap is the time between the last two polls.
+	gap time.Duration
 	// reuses is set once an address has had two objects. Others may then have come
 	// and gone between polls.
-	reuses bool
+	reuses     bool
+	wasDamaged bool
+	// removed are the objects that have left, in order, until they are retired.
+	removed []*registered
 }
 
 type registered struct {
@@ -39,6 +44,8 @@ type registered struct {
 	data   []byte
 	object *object
 	failed bool
+	// left is when it was seen to be gone.
+	left time.Duration
 }
 
 // The bounds on what is read from a process.
@@ -71,36 +78,37 @@ func (r *registry) poll() bool {
 	if len(r.descriptors) == 0 || r.looked < r.nextPoll && !r.held {
 		return false
 	}
-	// Reading long lists is kept to a twentieth of a CPU.
-	const free, share = time.Millisecond, 20
-	began := r.now()
+	// This keeps the reading of long lists to about a twentieth of a CPU.
+	const free, pauseForEach = 100, 100 * time.Microsecond
 	listed, whole := r.list()
-	if took := r.now() - began; took > free {
-		r.nextPoll = r.looked + min(share*took, 10*time.Second)
-	}
+	r.nextPoll = r.looked + time.Duration(len(listed)-free)*pauseForEach
 	if listed == nil {
 		return false
 	}
 	from := len(r.entries)
 	for identity, o := range r.listed {
-		switch {
-		case listed[identity] != nil:
-			listed[identity] = o
-		case whole:
+		if listed[identity] == nil && whole {
 			r.remove(o)
-		default:
+		} else {
 			listed[identity] = o
 		}
 	}
-	budget := uint64(maxPolled)
+	var copied uint64
 	for identity, o := range listed {
-		if r.listed[identity] == nil && (o.size > budget || !r.register(o)) {
+		if r.listed[identity] != nil {
+			continue
+		}
+		if copied += min(o.size, maxObjectSize); copied > maxPolled || !r.register(o) {
 			delete(listed, identity)
-		} else if r.listed[identity] == nil {
-			budget -= o.size
 		}
 	}
-	r.listed = listed
+	// A list that is being changed can look damaged once.
+	if !whole && (r.stopped || r.wasDamaged) {
+		r.Note("the list of the GDB JIT interface is damaged or too long, so some generated code may have no names")
+	}
+	r.wasDamaged = !whole
+	r.retire()
+	r.listed, r.gap = listed, r.looked-r.polled
 	r.date(from, r.process, false)
 	return len(r.entries) > from
 }
@@ -133,9 +141,7 @@ func (r *registry) list() (listed map[uint64]*registered, whole bool) {
 		for seen := map[uint64]bool{}; next != 0; {
 			e := r.words(next, sizeAt+8)
 			if seen[next] || len(seen) == maxObjects || e.Len() < sizeAt+8 {
-				if whole = false; r.stopped || len(seen) == maxObjects { // a list that is being changed can look so
-					r.Note("the list of the GDB JIT interface is damaged or too long, so some generated code may have no names")
-				}
+				whole = false
 				break
 			}
 			seen[next] = true
@@ -164,11 +170,10 @@ func (r *registry) fingerprint(o *registered) uint64 {
 
 // copy returns nil if the object is no longer there.
 func (r *registry) copy(o *registered) []byte {
-	data := make([]byte, o.size)
-	if r.Read(o.addr, data) < len(data) || r.fingerprint(o) != o.identity {
-		return nil
+	if data := r.read(o.addr, o.addr+o.size, maxObjectSize); r.fingerprint(o) == o.identity {
+		return data
 	}
-	return data
+	return nil
 }
 
 // register reports false for an object that should be tried again.
@@ -202,14 +207,35 @@ func (r *registry) remove(o *registered) {
 	for _, e := range slices.Clone(r.entries[o.first:o.end]) {
 		r.add(entry{start: e.start, end: e.end})
 	}
-	o.failed, o.end = o.object == nil && o.data == nil, o.first
+	o.left, r.removed = r.looked, append(r.removed, o)
+}
+
+// retire frees the objects that left so long ago that no sample in them is still to come.
+func (r *registry) retire() {
+	const longestWait = 10 * time.Second
+	for ; len(r.removed) > 0 && r.looked-r.removed[0].left > longestWait; r.removed = r.removed[1:] {
+		r.release(r.removed[0])
+	}
+}
+
+func (r *registry) release(o *registered) {
+	if o.object != nil && o.object.image != nil {
+		for _, problem := range o.object.image.Problems() {
+			r.Note(problem.Error())
+		}
+		o.object.close()
+	}
+	r.kept, o.data, o.failed = r.kept-len(o.data), nil, true
 }
 
 func (r *registry) judge(s *sighting) verdict {
 	f := r.find(s)
 	r.reuses = r.reuses || f.mixed
-	// An object that was listed before and after the samples was there all along.
-	enclosed := f.settled && (s.last <= r.polled && r.outlasts(&f, s) || r.stopped && r.polled == r.looked)
+	// An object that was listed before and after the samples was there all along, unless
+	// there was time for it to leave and come back.
+	const instant = 5 * time.Millisecond
+	isCurrent := r.stopped && r.polled == r.looked && s.first >= r.looked
+	enclosed := f.settled && (isCurrent || s.last <= r.polled && r.outlasts(&f, s) && (s.gap <= instant || s.gap < r.shortestStay(f.past)))
 	v := verdict{contested: f.contested || f.entry != nil && r.reuses && !enclosed, late: r.polled != r.looked}
 	if f.entry == nil || v.contested {
 		return v
@@ -217,8 +243,20 @@ func (r *registry) judge(s *sighting) verdict {
 	if o := r.object(r.objects[f.entry.ref]); o != nil {
 		v.piece = o.piece(s.addr())
 	}
-	v.certain = enclosed && v.piece != nil
+	v.certain = enclosed && v.piece != nil && (isCurrent || s.gap <= instant)
 	return v
+}
+
+// shortestStay returns the least time from one object at an address to the next, of the last few.
+func (r *registry) shortestStay(p *past) time.Duration {
+	const few = 16
+	shortest, came := never, longAgo
+	for _, i := range p.entries[max(0, len(p.entries)-few):] {
+		if e := &r.entries[i]; e.identity != gone {
+			shortest, came = min(shortest, e.by-came), e.by
+		}
+	}
+	return shortest
 }
 
 // outlasts reports whether nothing came or left during a sighting.
@@ -243,7 +281,7 @@ func (r *registry) object(o *registered) *object {
 	im, err := image.FromObject(Module, data)
 	if o.data, o.failed = nil, err != nil; !o.failed {
 		o.object = newObject(im, 0, func(start, end uint64) []byte {
-			if code := r.code(start, end); r.listed[o.identity] == o && r.fingerprint(o) == o.identity {
+			if code := r.read(start, end, maxCode); r.listed[o.identity] == o && r.fingerprint(o) == o.identity {
 				return code
 			}
 			return nil
@@ -254,11 +292,6 @@ func (r *registry) object(o *registered) *object {
 
 func (r *registry) close() {
 	for _, o := range r.objects {
-		if o.object != nil {
-			for _, problem := range o.object.image.Problems() {
-				r.Note(problem.Error())
-			}
-			o.object.close()
-		}
+		r.release(o)
 	}
 }

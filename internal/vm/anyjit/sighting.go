@@ -15,6 +15,8 @@ import (
 type sighting struct {
 	spot        vm.Spot
 	first, last time.Duration
+	// gap is the longest time in which the registry was not read, around any of them.
+	gap time.Duration
 	// near is the code around the pc, as it was soon after. It may be empty.
 	near  isa.Bytes
 	place *place
@@ -60,7 +62,7 @@ func (j *JIT) add(pc unwind.PC, at time.Duration) *sighting {
 		j.places[pc] = p
 	}
 	s := &j.scratch
-	*s = sighting{spot: vm.Spot{PC: pc}, first: at, last: at, near: j.watch(p, pc.Addr), place: p}
+	*s = sighting{spot: vm.Spot{PC: pc}, first: at, last: at, gap: j.registry.gap, near: j.watch(p, pc.Addr), place: p}
 	if s.verdict = j.judge(s); s.certain {
 		return s
 	}
@@ -73,7 +75,7 @@ func (j *JIT) add(pc unwind.PC, at time.Duration) *sighting {
 		p.current.name()
 	}
 	s = p.current
-	if s.first, s.last = min(s.first, at), max(s.last, at); !s.isOpen {
+	if s.first, s.last, s.gap = min(s.first, at), max(s.last, at), max(s.gap, j.registry.gap); !s.isOpen {
 		s.isOpen, j.open = true, append(j.open, s)
 	}
 	return s
