@@ -280,6 +280,22 @@ func TestPerfDataOfNode(t *testing.T) {
 	}
 }
 
+func TestPerfDataOfCodeThatNodeCollects(t *testing.T) {
+	for flag, unnamed := range map[string]int{"--perf-prof": 0, "--perf-basic-prof": 100} {
+		t.Run(flag, func(t *testing.T) {
+			s := newJITScene(t, withStacks+"-k mono node --expose-gc --interpreted-frames-native-stack "+flag+" collected.js >pid")
+			stacks := s.folded("perf.data")
+			for callee, other := range map[string]string{"pow": "atan2", "atan2": "pow"} {
+				in := func(caller string) int { return stacks.Count("...;" + caller + ";...;*ieee754*" + callee + "*;...") }
+				all := in("(anonymous collected.js:1)_[j]")
+				if all < enough || in(other+"_*_[j]") > 0 || in(callee+"_*_[j]")*100 < all*(100-unnamed) {
+					t.Errorf("of %d samples in %s, %d have the right caller:\n%v", all, callee, in(callee+"_*_[j]"), stacks)
+				}
+			}
+		})
+	}
+}
+
 func TestLLVMsJITs(t *testing.T) {
 	const build, chain = "clang-19 -O2 -g -S -emit-llvm chain.c;", "START;main;...;main_[j];outer_[j];middle_[i];inner_[j];leaf_[i]"
 	for _, kind := range []string{"mcjit", "orc"} {

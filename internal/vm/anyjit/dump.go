@@ -313,5 +313,5 @@ func (d *dump) close() {
 	if d.untimed && !d.following && !d.stopped {
 		d.Note(fmt.Sprintf("%s is on another clock than the samples, so addresses that were reused have no names; record with perf record -k mono", d.Name()))
 	}
-	_ = d.File.Close()
+	_ = d.Close()
 }

@@ -188,5 +188,5 @@ func (m *perfMap) close() {
 	if m.unfinished > 0 && !m.broken {
 		m.Note(fmt.Sprintf("%s ends within a line, so the latest generated code may have no names", m.Name()))
 	}
-	_ = m.File.Close()
+	_ = m.Close()
 }
