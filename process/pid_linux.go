@@ -50,7 +50,7 @@ func ReadPID(pid int, o Options) (*Stacks, error) {
 
 	r.collector = newCollector(a, code, o)
 	// A runtime's own threads can be read only while nothing runs.
-	stopAll := code.HasRuntime()
+	stopAll := code.HasRuntime() && len(code.Runtimes.Schedulers()) > 0
 	tids = slices.DeleteFunc(tids, func(tid int) bool { return r.isZombie(tid) || !stopAll && r.readAsleep(tid) })
 	code.Refresh = func() { code.Refresh, _ = nil, mappings.Update() }
 	if err := r.readStopped(tids); err != nil {

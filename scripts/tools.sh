@@ -18,7 +18,20 @@ install_packages() {
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# Root's tests run some of these as nobody, who cannot enter root's home.
 export UNSPOOL_FOREIGN_PACKAGES=${XDG_CACHE_HOME:-$HOME/.cache}/unspool-packages
+((EUID != 0)) || UNSPOOL_FOREIGN_PACKAGES=/var/cache/unspool-packages
+
+# install_conda NAME SPEC puts a program of conda-forge in a directory of that name.
+install_conda() {
+  [[ -e $UNSPOOL_FOREIGN_PACKAGES/$1.done ]] && return
+  if ! command -v micromamba >/dev/null; then
+    echo "micromamba is needed, to install $2 from conda-forge" >&2
+    return 1
+  fi
+  micromamba create -y -q -p "$UNSPOOL_FOREIGN_PACKAGES/$1" --override-channels -c conda-forge "$2" >&2
+  touch "$UNSPOOL_FOREIGN_PACKAGES/$1.done"
+}
 
 # unpack_foreign ARCHITECTURE PACKAGE... unpacks Debian's packages for any
 # architecture into a directory of that name, without touching the system. A kernel's

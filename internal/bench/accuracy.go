@@ -4,7 +4,6 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"sync"
 
@@ -66,7 +65,7 @@ func (b *bench) accuracy() {
 // zlibFlags links Debian's zlib for a target, which scripts/bench has unpacked.
 // Debian has none for big-endian MIPS.
 func zlibFlags(target testprog.Target) string {
-	root := filepath.Join(os.Getenv("UNSPOOL_FOREIGN_PACKAGES"), target.Debian, "usr")
+	root := testprog.Package(target.Debian, "usr")
 	library := filepath.Join(root, "lib", target.Triple, "libz.a")
 	if target.Debian == "" {
 		return ""

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -52,7 +51,7 @@ func (s scene) boot(g guest, steps map[string]string) map[string]string {
 	}
 	s.Write("steps", []byte(script.String()))
 	s.Write("init", []byte(guestInit))
-	packages := filepath.Join(os.Getenv("UNSPOOL_FOREIGN_PACKAGES"), g.Debian)
+	packages := testprog.Package(g.Debian)
 	libraries := filepath.Join("/usr", g.Triple, "lib")
 	if g.Debian == "amd64" {
 		libraries = "/usr/lib/" + g.Triple

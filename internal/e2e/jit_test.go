@@ -254,8 +254,8 @@ func TestPerfDataOfAJIT(t *testing.T) {
 
 func TestPerfDataOfNode(t *testing.T) {
 	for name, flags := range map[string]string{
-		"jitdump and stacks": "--call-graph dwarf -k mono node --perf-prof", "jitdump and chains": "-g -k mono node --perf-prof",
-		"map and stacks": "--call-graph dwarf node --perf-basic-prof", "map and chains": "-g node --perf-basic-prof",
+		"jitdump and stacks": "--call-graph dwarf -k mono $NODE --perf-prof", "jitdump and chains": "-g -k mono $NODE --perf-prof",
+		"map and stacks": "--call-graph dwarf $NODE --perf-basic-prof", "map and chains": "-g $NODE --perf-basic-prof",
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newJITScene(t, perfRecord+flags+" --interpreted-frames-native-stack announced.js >pid; unspool export perf.data --format unspool -o profile.unspool")
@@ -283,7 +283,7 @@ func TestPerfDataOfNode(t *testing.T) {
 func TestPerfDataOfCodeThatNodeCollects(t *testing.T) {
 	for flag, unnamed := range map[string]int{"--perf-prof": 0, "--perf-basic-prof": 100} {
 		t.Run(flag, func(t *testing.T) {
-			s := newJITScene(t, withStacks+"-k mono node --expose-gc --interpreted-frames-native-stack "+flag+" collected.js >pid")
+			s := newJITScene(t, withStacks+"-k mono $NODE --expose-gc --interpreted-frames-native-stack "+flag+" collected.js >pid")
 			stacks := s.folded("perf.data")
 			for callee, other := range map[string]string{"pow": "atan2", "atan2": "pow"} {
 				in := func(caller string) int { return stacks.Count("...;" + caller + ";...;*ieee754*" + callee + "*;...") }

@@ -28,7 +28,7 @@ func (s *setup) Cleanup(f func())                { s.cleanups = append(s.cleanup
 func TestMain(m *testing.M) {
 	var s setup
 	binary := testprog.NewDir(&s).BuildUnspool()
-	if err := os.Setenv("PATH", filepath.Dir(binary)+":"+os.Getenv("PATH")); err != nil {
+	if err := errors.Join(os.Setenv("PATH", filepath.Dir(binary)+":"+os.Getenv("PATH")), os.Setenv("NODE", testprog.Node("24"))); err != nil {
 		panic(err)
 	}
 	m.Run()
@@ -194,12 +194,18 @@ type functionJSON struct {
 	Children               []functionJSON
 }
 
+// decode runs a script that prints JSON.
+func (s scene) decode(script string, into any) {
+	s.t.Helper()
+	if err := json.Unmarshal([]byte(s.Run(script)), into); err != nil {
+		s.t.Fatal(err)
+	}
+}
+
 func (s scene) report(flags string) reportJSON {
 	s.t.Helper()
 	var r reportJSON
-	if err := json.Unmarshal([]byte(s.Run("unspool report --json "+flags)), &r); err != nil {
-		s.t.Fatal(err)
-	}
+	s.decode("unspool report --json "+flags, &r)
 	return r
 }
 

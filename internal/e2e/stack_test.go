@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"bufio"
-	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
@@ -19,23 +18,23 @@ import (
 type threadJSON struct {
 	TID, Signal, Goroutine int
 	Name, Stop, State      string
-	Frames                 []struct {
-		PC, Function, File, Module, Method string
-		Line                               int
-		Inlined                            bool
-		Registers                          map[string]struct {
-			Value   string
-			SavedAt string `json:"saved_at"`
-		}
+	Frames                 []frameJSON
+}
+
+type frameJSON struct {
+	PC, Function, File, Module, Method string
+	Line                               int
+	Inlined                            bool
+	Registers                          map[string]struct {
+		Value   string
+		SavedAt string `json:"saved_at"`
 	}
 }
 
 func (s scene) threads(arguments string) []threadJSON {
 	s.t.Helper()
 	var all struct{ Threads []threadJSON }
-	if err := json.Unmarshal([]byte(s.Run("unspool stack --json "+arguments)), &all); err != nil {
-		s.t.Fatal(err)
-	}
+	s.decode("unspool stack --json "+arguments, &all)
 	return all.Threads
 }
 
@@ -61,6 +60,11 @@ func expectThread(t *testing.T, thread threadJSON, want string) {
 // runs under qemu-user.
 func (s scene) dump(target testprog.Target, command string) {
 	s.t.Helper()
+	s.dumpIn(target, target.Sysroot(), command)
+}
+
+func (s scene) dumpIn(target testprog.Target, sysroot, command string) {
+	s.t.Helper()
 	if target.Arch == arch.AMD64 {
 		// Where the kernel hands cores to a service, gdb has to write one.
 		s.Run(`rm -f core; (ulimit -c unlimited; ` + command + `) 2>/dev/null || true
@@ -68,7 +72,7 @@ func (s scene) dump(target testprog.Target, command string) {
 		return
 	}
 	// The directory keeps the kernel from dumping qemu too.
-	s.Run(fmt.Sprintf("mkdir -p core; (ulimit -c unlimited; %s -L %s %s) 2>/dev/null || true; mv qemu_*.core dumped", gdbstub.Emulator(target.Arch), target.Sysroot(), command))
+	s.Run(fmt.Sprintf("mkdir -p core; (ulimit -c unlimited; %s -L %s %s) 2>/dev/null || true; mv qemu_*.core dumped", gdbstub.Emulator(target.Arch), sysroot, command))
 }
 
 const toCrash = "root;*start;*;*;main;outer;middle_[i];...;compare;crash"

@@ -29,16 +29,17 @@ type (
 		Tree           []jsonFunction    `json:"tree,omitzero"`
 	}
 	jsonFunction struct {
-		Function    string         `json:"function"`
-		Module      string         `json:"module"`
-		File        string         `json:"file"`
-		Line        int            `json:"line"`
-		Inlined     bool           `json:"inlined"`
-		Self        uint64         `json:"self"`
-		Total       uint64         `json:"total"`
-		SelfWeight  uint64         `json:"self_weight"`
-		TotalWeight uint64         `json:"total_weight"`
-		Children    []jsonFunction `json:"children,omitempty"`
+		Function    string            `json:"function"`
+		Module      string            `json:"module"`
+		File        string            `json:"file"`
+		Line        int               `json:"line"`
+		Inlined     bool              `json:"inlined"`
+		Self        uint64            `json:"self"`
+		Total       uint64            `json:"total"`
+		SelfWeight  uint64            `json:"self_weight"`
+		TotalWeight uint64            `json:"total_weight"`
+		Tiers       map[string]uint64 `json:"tiers,omitempty"`
+		Children    []jsonFunction    `json:"children,omitempty"`
 	}
 )
 
@@ -58,7 +59,7 @@ func (r *Report) jsonHeading() jsonReport {
 
 func (r *Report) jsonFunction(c profile.FunctionCost, name string) jsonFunction {
 	f := &r.profile.Functions[c.Function]
-	return jsonFunction{name, r.module(c.Function), f.File, f.Line, c.Inlined, c.Self.Samples, c.Total.Samples, c.Self.Weight, c.Total.Weight, nil}
+	return jsonFunction{name, r.module(c.Function), f.File, f.Line, c.Inlined, c.Self.Samples, c.Total.Samples, c.Self.Weight, c.Total.Weight, nil, nil}
 }
 
 func encode(w io.Writer, report any) error {
@@ -71,8 +72,14 @@ func encode(w io.Writer, report any) error {
 func (r *Report) TableJSON(w io.Writer, costs []profile.FunctionCost) error {
 	report := r.jsonHeading()
 	report.Functions = []jsonFunction{}
+	tiers := r.tiers()
 	for _, c := range costs {
-		report.Functions = append(report.Functions, r.jsonFunction(c, r.profile.Functions[c.Function].Name()))
+		f := r.jsonFunction(c, r.profile.Functions[c.Function].Name())
+		f.Tiers = map[string]uint64{}
+		for _, t := range tiers[c.Function] {
+			f.Tiers[t.name] = t.Samples
+		}
+		report.Functions = append(report.Functions, f)
 	}
 	return encode(w, report)
 }

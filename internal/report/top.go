@@ -33,9 +33,11 @@ func (r *Report) Table(w io.Writer, costs []profile.FunctionCost) {
 		modules[i] = clip(names.Printable(r.module(c.Function)), widestModule)
 		width = max(width, utf8.RuneCountInString(modules[i]))
 	}
+	tiers := r.tiers()
 	fmt.Fprintf(w, "   Self   Total  Samples  %s  Function\n", pad("Module", width))
 	for i, c := range costs {
 		columns := fmt.Sprintf("%6.1f%% %6.1f%% %8d  %s  ", r.Percent(c.Self), r.Percent(c.Total), c.Self.Samples, pad(modules[i], width))
-		fmt.Fprintln(w, columns+r.label(c.Function, c.Inlined, utf8.RuneCountInString(columns)))
+		split := describeTiers(tiers[c.Function])
+		fmt.Fprintln(w, columns+r.label(c.Function, c.Inlined, utf8.RuneCountInString(columns+split))+split)
 	}
 }

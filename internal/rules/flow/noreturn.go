@@ -15,7 +15,12 @@ func (z *Analyzer) continuesAfter(call *isa.Insn, next uint64) bool {
 
 func (z *Analyzer) continuesWithin(call *isa.Insn, next uint64, depth int) bool {
 	addr := next &^ z.arch.ThumbBit
-	if f, known := z.binary.Function(addr - 1); known && f.End == addr {
+	f, _ := z.binary.Function(addr - 1)
+	if f.End == addr {
+		return false
+	}
+	// A function with no symbol ends where one that has a symbol starts.
+	if after, _ := z.binary.Function(addr); f.End == 0 && after.Called && after.Start == addr {
 		return false
 	}
 	return z.mayReturn(z.binary.Callee(call), depth)

@@ -91,13 +91,12 @@ func (h *heap) findHeader(addr uint64) (header uint64, found bool) {
 	var buffer [page]byte
 	for end := addr &^ (alignment - 1); addr-end < largestCode; {
 		start := (end - 1) &^ (page - 1)
-		h.reads++
 		block := buffer[:end-start]
 		if h.target.Read(start, block) < len(block) {
 			break
 		}
 		for ; end > start; end -= alignment {
-			m := binary.LittleEndian.Uint64(block[end-alignment-start:]) << (64 - 8*h.word) >> (64 - 8*h.word)
+			m := h.wordIn(block[end-alignment-start:])
 			if h.isObject(m) && m < 1<<48 && h.typeOfMap(m) == h.typeOf.stream {
 				return end - alignment, true
 			}

@@ -2,8 +2,6 @@ package v8
 
 import (
 	"cmp"
-	"fmt"
-	"path"
 
 	"github.com/unspool/unspool/internal/vm"
 )
@@ -90,7 +88,7 @@ func (h *heap) declaration(shared uint64, s *script) (d vm.Function) {
 	}
 	d.File, d.Line, d.Column = s.name, s.line(position), position
 	if d.Name == "" {
-		d.Name = fmt.Sprintf("(anonymous %s:%d)", path.Base(cmp.Or(s.name, "eval")), d.Line)
+		d.Name = vm.Anonymous(s.name, d.Line)
 	}
 	return d
 }

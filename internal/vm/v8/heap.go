@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"unicode/utf16"
 
+	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/vm"
 )
 
@@ -12,12 +13,11 @@ import (
 type heap struct {
 	*layout
 	target vm.Target
+	bias   uint64
 	// types has the instance types of maps, which never move.
 	types map[uint64]uint16
 	// failed is set by any read that fails, and by anything that is not as expected.
-	failed bool
-	// reads counts them all.
-	reads   int
+	failed  bool
 	scratch [8]byte
 }
 
@@ -37,11 +37,23 @@ func (l *layout) smi(value uint64) int {
 }
 
 func (h *heap) read(addr uint64, p []byte) []byte {
-	if h.reads++; h.target.Read(addr, p) < len(p) {
+	if h.target.Read(addr, p) < len(p) {
 		h.failed = true
 		clear(p)
 	}
 	return p
+}
+
+// readChars also looks in the binary, which has the sources of Node's own modules. A
+// core leaves them out.
+func (h *heap) readChars(addr uint64, p []byte) []byte {
+	if h.target.Read(addr, p) == len(p) {
+		return p
+	}
+	start := image.Addr(addr - h.bias)
+	constant, err := h.image.Bytes(start, start+image.Addr(len(p)))
+	h.expect(err == nil)
+	return constant
 }
 
 func (h *heap) expect(condition bool) bool {
@@ -53,6 +65,11 @@ func (h *heap) uint(addr, size uint64) uint64 {
 	clear(h.scratch[:])
 	h.read(addr, h.scratch[:size])
 	return binary.LittleEndian.Uint64(h.scratch[:])
+}
+
+// wordIn reads the word that some bytes start with. They must be eight or more.
+func (l *layout) wordIn(p []byte) uint64 {
+	return binary.LittleEndian.Uint64(p) << (64 - 8*l.word) >> (64 - 8*l.word)
 }
 
 func (h *heap) field(object, offset uint64) uint64 {
@@ -153,7 +170,7 @@ func (h *heap) chars(s uint64, from, to int, yield func(piece []byte, width int)
 			width := 2 - int(kind&oneByte/oneByte)
 			buffer := make([]byte, min(pieceSize, (p.to-p.from)*width))
 			for at := p.from * width; at < p.to*width && !h.failed; at += len(buffer) {
-				yield(h.read(data+uint64(at), buffer[:min(len(buffer), p.to*width-at)]), width)
+				yield(h.readChars(data+uint64(at), buffer[:min(len(buffer), p.to*width-at)]), width)
 			}
 		default:
 			h.failed = true

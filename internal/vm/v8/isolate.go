@@ -1,7 +1,6 @@
 package v8
 
 import (
-	"encoding/binary"
 	"slices"
 
 	"github.com/unspool/unspool/unwind"
@@ -38,7 +37,7 @@ func (r *runtime) searchSlot(s *unwind.Snapshot) bool {
 	for start := (s.ThreadPointer - below) &^ (page - 1); start < s.ThreadPointer+above; start += page {
 		r.heap.read(start, block[:page])
 		for at := uint64(0); at < page; at += r.word {
-			offset, value := int64(start+at-s.ThreadPointer), binary.LittleEndian.Uint64(block[at:])<<(64-8*r.word)>>(64-8*r.word)
+			offset, value := int64(start+at-s.ThreadPointer), r.wordIn(block[at:])
 			if max(offset, -offset) < best && r.heap.owns(value, sp) {
 				slot.offset, best = offset, max(offset, -offset)
 			}

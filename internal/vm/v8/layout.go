@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/unspool/unspool/arch"
+	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/format/elffile"
 	"github.com/unspool/unspool/internal/isa"
 	"github.com/unspool/unspool/internal/rules/flow"
@@ -53,9 +54,10 @@ var releases = map[[2]int64]release{
 
 // A layout has link-time addresses. Its offsets are from the start of an object.
 type layout struct {
-	arch *arch.Arch
-	set  *isa.Set
-	word uint64
+	arch  *arch.Arch
+	image *image.Image
+	set   *isa.Set
+	word  uint64
 	release
 	rules frameRules
 

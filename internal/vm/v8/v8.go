@@ -38,7 +38,7 @@ func recognise(im *image.Image) (found bool) {
 }
 
 func learn(im *image.Image) (vm.Layout, error) {
-	l := &layout{arch: im.Arch()}
+	l := &layout{arch: im.Arch(), image: im}
 	err := errors.New("the file was cut short")
 	im.Inspect(func(f *elffile.File) { err = l.read(f) })
 	if err != nil {
@@ -71,7 +71,7 @@ type runtime struct {
 // Attach implements vm.Layout.
 func (l *layout) Attach(bias uint64, target vm.Target) vm.Runtime {
 	return &runtime{
-		layout: l, bias: bias, target: target, heap: heap{layout: l, target: target, types: map[uint64]uint16{}},
+		layout: l, bias: bias, target: target, heap: heap{layout: l, target: target, bias: bias, types: map[uint64]uint16{}},
 		shapes: map[uint64]shape{}, functions: map[identity]*function{}, scripts: map[scriptKey]*script{},
 		bytecodes: map[uint64]sighting{}, nameless: map[string]*vm.Spot{},
 	}
