@@ -77,6 +77,7 @@ func (b *bench) nodeChurn() {
 
 func (b *bench) nodeSlowdown() {
 	const record = "./unspool record -e cpu-clock -- ./js gaps.js"
+	b.Run("gcc -O2 -shared -fPIC -DADDON gaps.c -o gaps.node")
 	_, lost := b.gaps("./js gaps.js", record, asNobody+record)
 	root, user := lost[1]-lost[0], lost[2]-lost[0]
 	row("Node, time taken from the target", fmt.Sprintf("root %.1f%%; user %.1f%%", root, user), "", "3%", max(root, user) <= 3)
@@ -138,16 +139,21 @@ func (b *bench) typeScript() {
 }
 
 // totalShares are of the samples in the compiler, without those in the collector,
-// which V8's profiler gives no stack.
+// which V8's profiler gives no stack. Of any other it keeps only the deepest frames.
 func (b *bench) totalShares() map[declaration]float64 {
+	const deepest = 255
 	p, err := profile.Open(b.File(defaultProfile))
 	b.check(err)
 	shares, names := shareCounter{}, p.Names()
 	for _, t := range p.Tally(profile.Filter{}) {
 		var stack []declaration
-		collecting := t.Stop != unwind.Root
-		for s := t.Stack; s != 0; s = p.Stacks[s].Parent {
-			for _, frame := range p.Locations[p.Stacks[s].Location].Frames {
+		collecting, depth := t.Stop != unwind.Root, 0
+		for s := t.Stack; s != 0 && depth < deepest; s = p.Stacks[s].Parent {
+			location := &p.Locations[p.Stacks[s].Location]
+			if p.Modules[location.Module].Kind == profile.Managed {
+				depth++
+			}
+			for _, frame := range location.Frames {
 				f := &p.Functions[frame.Function]
 				collecting = collecting || strings.Contains(names[frame.Function], "Heap::CollectGarbage")
 				stack = append(stack, declaration{f.Symbol, f.File, f.Line})
@@ -170,7 +176,8 @@ func (b *bench) cpuProfShares(file string) map[declaration]float64 {
 				LineNumber        int
 			}
 		}
-		Samples []int
+		Samples    []int
+		TimeDeltas []float64
 	}
 	b.check(json.Unmarshal(b.Read(file), &p))
 	parents, declarations, weights := map[int]int{}, map[int]declaration{}, map[int]float64{}
@@ -180,8 +187,8 @@ func (b *bench) cpuProfShares(file string) map[declaration]float64 {
 			parents[child] = n.ID
 		}
 	}
-	for _, id := range p.Samples {
-		weights[id]++
+	for i, id := range p.Samples {
+		weights[id] += p.TimeDeltas[i]
 	}
 	shares := shareCounter{}
 	for id, weight := range weights {

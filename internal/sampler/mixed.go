@@ -46,9 +46,10 @@ type account struct {
 	stopped bool
 }
 
-func newMixed(k *kernelSource, rate int) *mixed {
+func newMixed(k *kernelSource, stops ptrace.Options) *mixed {
 	m := &mixed{kernelSource: k, recipes: map[int]capture.Recipe{}, handed: map[int]*handedOver{}}
-	m.stops = ptrace.NewSampler(ptrace.Options{Rate: rate, SamplesOnly: true, UserOnly: !k.perf.Kernel})
+	stops.SamplesOnly, stops.UserOnly = true, !k.perf.Kernel
+	m.stops = ptrace.NewSampler(stops)
 	if k.copier != nil {
 		k.copier.TooDeep = m.handOver
 	}

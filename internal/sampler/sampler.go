@@ -208,7 +208,7 @@ func (s *Sampler) openKernel(withBPF bool) (err error) {
 	// A stop comes after some time, so it cannot stand for page faults, say. And nobody
 	// who watches a whole machine expects its processes to be stopped.
 	if o.Method == "auto" && event.Unit != profile.Events && !o.Scope.All {
-		s.Source = newMixed(k, cmp.Or(o.Rate, stopRate))
+		s.Source = newMixed(k, s.stopOptions(besideTimer))
 	}
 	return nil
 }
@@ -253,8 +253,25 @@ func (s *Sampler) openPtrace() error {
 			return err
 		}
 	}
-	s.Source = ptrace.NewSampler(ptrace.Options{Rate: s.Header.Rate, Scope: o.Scope, Wall: o.Wall})
+	stops := s.stopOptions(alone)
+	stops.Scope, stops.Wall = o.Scope, o.Wall
+	s.Source = ptrace.NewSampler(stops)
 	return nil
+}
+
+// By default a target loses under 3% of its time: one part in so many to stops, which
+// is less where a kernel's timer takes its share too.
+const (
+	alone       = 40
+	besideTimer = 70
+)
+
+func (s *Sampler) stopOptions(oneIn int) ptrace.Options {
+	if rate := s.options.Rate; rate != 0 {
+		return ptrace.Options{Rate: rate, OneIn: alone}
+	}
+	// That is how long a thread takes to stop and to get going again, in a virtual machine.
+	return ptrace.Options{Rate: stopRate, OneIn: oneIn, Latency: 40 * time.Microsecond}
 }
 
 func (s *Sampler) openEmulator() error {

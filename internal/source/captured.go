@@ -7,8 +7,9 @@ import "github.com/unspool/unspool/unwind"
 // starts where the last one ended.
 type Captured struct {
 	unwind.Windows
-	large unwind.Window
-	next  int
+	// large is the last stack, and behind the last window that was far out of order.
+	large, behind unwind.Window
+	next          int
 }
 
 // Window implements unwind.Memory.
@@ -17,12 +18,18 @@ func (c *Captured) Window(addr uint64) (unwind.Window, unwind.Stop) {
 	if addr-c.large.Addr < uint64(len(c.large.Bytes)) {
 		return c.large, unwind.Unstopped
 	}
+	if addr-c.behind.Addr < uint64(len(c.behind.Bytes)) {
+		return c.behind, unwind.Unstopped
+	}
 	at := max(0, c.next-lookBack)
 	for range c.Windows {
 		if w := &c.Windows[at]; addr-w.Addr < uint64(len(w.Bytes)) {
-			if len(w.Bytes) > small {
+			switch {
+			case len(w.Bytes) > small:
 				c.large = *w
-			} else {
+			case at < c.next-lookBack:
+				c.behind = *w
+			default:
 				c.next = at
 			}
 			return *w, unwind.Unstopped

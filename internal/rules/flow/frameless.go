@@ -17,10 +17,9 @@ type Frameless struct {
 // register, but has no frame in prologues, epilogues and quick stubs. It returns nil
 // unless fp is the caller's at pc.
 //
-// It runs forward to whatever comes first of building a frame, leaving one, and
+// It runs forward, for some steps at most, to whatever comes first of building a frame, leaving one, and
 // returning. A computed jump may be a tail call or a case, so that gives a Guess.
-func (z *Analyzer) Frameless(pc unwind.PC) *Frameless {
-	const mostSteps = 400
+func (z *Analyzer) Frameless(pc unwind.PC, mostSteps int) *Frameless {
 	z.mu.Lock()
 	defer z.mu.Unlock()
 	s := framelessSearch{Analyzer: z, visited: map[uint64]bool{}}

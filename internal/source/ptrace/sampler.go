@@ -28,6 +28,10 @@ type Options struct {
 	// SamplesOnly makes the Sampler an aid to another source. It then takes only
 	// the processes that Capture names, and sends no other events.
 	SamplesOnly bool
+	// OneIn bounds the share of its time that a thread is stopped for. A stop is taken
+	// to be longer by Latency than the work that is done in it.
+	OneIn   int
+	Latency time.Duration
 	// UserOnly leaves out the samples that find a thread in a system call.
 	UserOnly bool
 }

@@ -28,6 +28,8 @@ type taker struct {
 	order
 	result
 	runner capture.Runner
+	// stat is read before the stop, to keep that short.
+	stat []string
 }
 
 type order struct {
@@ -80,7 +82,7 @@ func (t *taker) take() {
 		t.thread.AwaitRunning()
 	}
 	state := t.thread.Look() // last, as it is soon out of date
-	if stat == nil || state != watch.Running && (state != watch.Asleep || !t.options.Wall) {
+	if t.stat = stat; stat == nil || state != watch.Running && (state != watch.Asleep || !t.options.Wall) {
 		return
 	}
 	flags, _ := strconv.ParseUint(stat[statFlags], 10, 64)
@@ -98,6 +100,14 @@ func (t *taker) take() {
 	default:
 		t.takeStopped()
 	}
+	// The sample may be of a program that the thread has started meanwhile.
+	if after := t.thread.StatFields(); t.taken && after != nil && after[statStackStart] != "0" && programOf(after) != t.program {
+		t.taken = false
+	}
+}
+
+func programOf(stat []string) string {
+	return stat[statCodeStart] + " " + stat[statCodeEnd] + " " + stat[statStackStart] + " " + stat[statEnvironmentEnd]
 }
 
 func (t *taker) takeStopped() {
@@ -122,7 +132,10 @@ func (t *taker) takeStopped() {
 	if why != otherwise {
 		c := hideInterruption(target.tid)
 		var s unwind.Snapshot
-		if t.counts(&c) && target.tid == t.thread.TID {
+		if c.made { // which may be exec
+			t.stat = t.thread.StatFields()
+		}
+		if t.counts(&c) && target.tid == t.thread.TID && t.stat != nil {
 			if err := Registers(target.tid, &s); err == nil || errors.Is(err, errForeign) {
 				t.capture(&s, err == nil, began)
 			}
@@ -177,12 +190,8 @@ func (t *taker) takeAsleep() {
 }
 
 func (t *taker) capture(s *unwind.Snapshot, native bool, now time.Duration) {
-	thread := t.thread
-	stat := thread.StatFields()
-	if stat == nil {
-		return
-	}
-	t.taken, t.program = true, stat[statCodeStart]+" "+stat[statCodeEnd]+" "+stat[statStackStart]+" "+stat[statEnvironmentEnd]
+	thread, stat := t.thread, t.stat
+	t.taken, t.program = true, programOf(stat)
 	t.event = source.Event{Kind: source.Sampled, Time: now, PID: thread.Process.PID, TID: thread.TID}
 	sample := &t.event.Sample
 	sample.Weight, sample.User = uint64(thread.Pay(now)), source.ForeignUser

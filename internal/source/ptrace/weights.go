@@ -94,10 +94,12 @@ func (s *Sampler) account(t *taker) {
 	if t.taken && thread.firstStop == 0 {
 		thread.firstStop = t.event.Time
 	}
-	// However deep its stack, a thread is kept for a fortieth of its time. But the
+	// However deep its stack, a thread is kept for a small share of its time. But the
 	// pauses grow to that by doubling, or one sample could stand for a whole run.
-	pause := min(40*t.stopped, 4*t.stopped+t.event.Time-thread.firstStop)
-	thread.NotBefore = t.event.Time + pause - s.watcher.Period/2
+	if t.taken && !t.asleep {
+		pause := min(time.Duration(s.options.OneIn)*(t.stopped+s.options.Latency), 4*t.stopped+t.event.Time-thread.firstStop)
+		thread.NotBefore = max(thread.NotBefore, t.event.Time-s.watcher.Period) + pause
+	}
 	if t.denied {
 		thread.NotBefore = live.Now() + source.TickPeriod
 		thread.Pay(live.Now())

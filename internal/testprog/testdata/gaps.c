@@ -4,6 +4,7 @@
 // argument implies, and the percentage of all time that was lost to gaps.
 //
 // With a third argument, it samples itself with a bare timer, which is the floor.
+// With ADDON it is a Node addon, which measures as it is loaded, and adds no depth.
 #include "spin.h"
 #include <linux/perf_event.h>
 #include <stdio.h>
@@ -13,6 +14,12 @@
 #include <time.h>
 #include <unistd.h>
 #include <x86intrin.h>
+
+#ifdef ADDON
+enum { depth = 0 };
+#else
+enum { depth = 47 };
+#endif
 
 static unsigned gaps[1 << 20];
 static int count;
@@ -37,7 +44,7 @@ NOINLINE static void watch(int depth, unsigned long ticks, unsigned long least) 
 
 static int descending(const void *a, const void *b) { return *(unsigned *)a < *(unsigned *)b ? 1 : -1; }
 
-int main(int argc, char **argv) {
+static int measure(int argc, char **argv) {
   double duration = atoi(argv[1]) / 1e3, start = seconds(), lost = 0;
   unsigned long first = __rdtsc();
   usleep(100000);
@@ -48,10 +55,19 @@ int main(int argc, char **argv) {
     if (mmap(0, 4096 + (1 << 18), PROT_READ, MAP_SHARED, syscall(SYS_perf_event_open, &timer, 0, -1, -1, 0), 0) == MAP_FAILED)
       return 1;
   }
-  watch(47, duration * rate, rate / 1e6);
+  watch(depth, duration * rate, rate / 1e6);
   qsort(gaps, count, sizeof *gaps, descending);
   for (int i = 0; i < count; i++)
     lost += gaps[i];
   printf("%.2f %.3f\n", gaps[(int)(duration * atoi(argv[2]) / 2)] / rate * 1e6, 100 * lost / rate / duration);
-  return 0;
+  return fflush(stdout);
 }
+
+#ifdef ADDON
+void *napi_register_module_v1(void *env, void *exports) {
+  measure(3, (char *[]){"", "2000", "999"});
+  return exports;
+}
+#else
+int main(int argc, char **argv) { return measure(argc, argv); }
+#endif

@@ -3,66 +3,74 @@ package v8
 import "github.com/unspool/unspool/internal/capture"
 
 // Capture implements vm.Capturer. Once the stack has been copied, it follows the
-// chain of frames and copies each one's identity. C code can break that chain, so
-// it goes from an entry frame straight to the exit frame above, and starts again at
-// the isolate's own note of the last call into C.
-func (r *runtime) Capture(b *capture.Builder) { b.AfterStacks(r.captureFrames) }
+// chain of frames and copies each one's identity. C code can break that chain, so it
+// starts at the isolate's note of the last call into C, and goes from an entry frame
+// straight to the exit frame above.
+func (r *runtime) Capture(b *capture.Builder) {
+	b.AfterStacks(func(b *capture.Builder) {
+		recipe{r, b, int64(r.word), b.Var(), b.Var(), b.Var(), b.Var()}.frames()
+	})
+}
 
-func (r *runtime) captureFrames(b *capture.Builder) {
+// A recipe is one that is being written.
+type recipe struct {
+	*runtime
+	b    *capture.Builder
+	size int64 // of a word
+	// script is the last that was copied, and x and y are scratch.
+	fp, script, x, y capture.Var
+}
+
+func (r recipe) frames() {
 	const prologue = 96 // enough to see how code that has died builds or leaves its frame
-	fp, anchor, lowest, x, y, lastEntry := b.Var(), b.Var(), b.Var(), b.Var(), b.Var(), b.Var()
-	next, onward, typed, caller, follow, reached, broken := b.Label(), b.Label(), b.Label(), b.Label(), b.Label(), b.Label(), b.Label()
-	word := int64(r.word)
-
+	b, fp, x, y := r.b, r.fp, r.x, r.y
+	lowest, lastEntry := b.Var(), b.Var()
+	next, typed, caller := b.Label(), b.Label(), b.Label()
+	b.Set(lowest, capture.SP, 0)
+	b.Set(r.script, capture.Zero, 0)
+	b.Set(lastEntry, capture.Zero, int64(max(r.marker.entry, r.marker.constructEntry)))
+	if r.isolate.offset != 0 {
+		r.anchor()
+		b.IfBelow(lowest, fp, next)
+	}
 	b.CopyBytes(capture.PC, prologue)
 	b.Register(x, r.rules.closure)
-	r.captureIdentity(b, x, y)
-	r.captureAnchor(b, anchor, x, y)
+	r.identity()
 	b.Register(fp, r.arch.FP)
-	b.Set(lowest, capture.SP, 0)
-	b.Set(lastEntry, capture.Zero, int64(max(r.marker.entry, r.marker.constructEntry)))
 
 	b.Mark(next)
-	b.IfBelow(fp, lowest, broken)
-	b.IfEqual(fp, anchor, reached)
-	b.Mark(onward)
-	b.Set(lowest, fp, 2*word)
-	b.Load(x, fp, -markerSlot*word)
+	b.IfBelow(fp, lowest, b.End)
+	b.Set(lowest, fp, 2*r.size)
+	b.Load(x, fp, -markerSlot*r.size)
 	b.Mask(y, x, heapTag)
 	b.IfEqual(y, capture.Zero, typed)
-	b.Load(x, fp, -closureSlot*word)
-	r.captureIdentity(b, x, y)
+	b.Load(x, fp, -closureSlot*r.size)
+	r.identity()
 	b.Mark(caller)
 	b.Load(fp, fp, 0)
 	b.Goto(next)
 
 	b.Mark(typed)
 	b.IfBelow(lastEntry, x, caller)
-	b.IfBelow(capture.Zero, x, follow)
-	b.Goto(caller)
-	b.Mark(follow)
-	b.Load(x, fp, -r.rules.exitSlot*word)
-	b.IfBelow(x, lowest, caller)
-	b.Set(fp, x, 0)
+	b.IfEqual(x, capture.Zero, caller)
+	b.Set(x, fp, 0)
+	b.Load(fp, x, -r.rules.exitSlot*r.size)
+	if r.reentrant {
+		b.IfBelow(capture.Zero, fp, next)
+		b.Load(fp, x, -r.rules.fastSlot*r.size)
+	}
 	b.Goto(next)
-
-	b.Mark(broken)
-	b.IfBelow(anchor, capture.SP, b.End)
-	b.Set(fp, anchor, 0)
-	b.Mark(reached)
-	b.Set(anchor, capture.Zero, 0)
-	b.Goto(onward)
 }
 
-// captureIdentity copies what identityAt reads, from the closure in x.
-func (r *runtime) captureIdentity(b *capture.Builder, x, y capture.Var) {
-	done := b.Label()
+// identity copies what identityAt reads, from the closure in x.
+func (r recipe) identity() {
+	b, x, done := r.b, r.x, r.b.Label()
 	// Each copy starts at the tagged pointer, which spares a step.
 	upTo := func(offset uint64) { b.CopyBytes(x, int64(offset+8-heapTag)) }
 	// A read of no memory costs as much as a hundred steps.
 	unlessObject := func() {
-		b.Mask(y, x, heapTag)
-		b.IfEqual(y, capture.Zero, done)
+		b.Mask(r.y, x, heapTag)
+		b.IfEqual(r.y, capture.Zero, done)
 	}
 	unlessObject()
 	upTo(r.closureShared)
@@ -70,25 +78,26 @@ func (r *runtime) captureIdentity(b *capture.Builder, x, y capture.Var) {
 	unlessObject()
 	upTo(r.sharedFlags)
 	b.Load(x, x, int64(r.sharedScript-heapTag))
+	b.IfEqual(x, r.script, done)
+	unlessObject()
+	b.Set(r.script, x, 0)
 	upTo(r.scriptID())
 	b.Mark(done)
 }
 
-func (r *runtime) captureAnchor(b *capture.Builder, anchor, isolate, at capture.Var) {
-	if b.Set(anchor, capture.Zero, 0); r.isolate.offset == 0 {
-		return
-	}
-	done, word := b.Label(), int64(r.word)
+// anchor leaves in fp that of the frame which has called C, or zero.
+func (r recipe) anchor() {
+	b, isolate, at, done := r.b, r.x, r.y, r.b.Label()
 	b.Set(at, capture.ThreadPointer, r.isolate.offset)
-	b.CopyBytes(at, word)
+	b.CopyBytes(at, r.size)
 	b.Load(isolate, at, 0)
-	b.IfEqual(isolate, capture.Zero, done)
-	b.Set(at, isolate, int64(min(r.fastFP, r.fastPC))*word)
-	b.CopyBytes(at, 2*word)
-	b.Load(anchor, isolate, int64(r.fastFP)*word)
-	b.IfBelow(capture.Zero, anchor, done)
-	b.Set(at, isolate, int64(r.exitFP)*word)
-	b.CopyBytes(at, word)
-	b.Load(anchor, at, 0)
+	b.IfEqual(isolate, capture.Zero, b.End)
+	b.Set(at, isolate, int64(min(r.fastFP, r.fastPC))*r.size)
+	b.CopyBytes(at, 2*r.size)
+	b.Load(r.fp, isolate, int64(r.fastFP)*r.size)
+	b.IfBelow(capture.Zero, r.fp, done)
+	b.Set(at, isolate, int64(r.exitFP)*r.size)
+	b.CopyBytes(at, r.size)
+	b.Load(r.fp, at, 0)
 	b.Mark(done)
 }

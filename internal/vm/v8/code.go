@@ -126,7 +126,7 @@ func (h *heap) stampAt(header uint64) (s stamp, object uint64) {
 
 // isStillThere reports whether some code has neither died nor moved.
 func (h *heap) isStillThere(c *code) bool {
-	h.failed = false
+	h.begin()
 	now, object := h.stampAt(c.Start - h.codeBegin)
 	return !h.failed && now == c.stamp && (c.Tier != baseline || c.function == nil || h.isBaselineOf(c.function, object))
 }
@@ -141,7 +141,7 @@ func (h *heap) isBaselineOf(f *function, object uint64) bool {
 func (r *runtime) readCode(addr uint64) *code {
 	h := &r.heap
 	header, found := h.findHeader(addr)
-	if h.failed = false; !found {
+	if h.begin(); !found {
 		return nil
 	}
 	s, object := h.stampAt(header)
@@ -209,7 +209,7 @@ func (r *runtime) readOptimized(c *code, object uint64) {
 // adopt gives baseline code the function that a frame has shown it to be of.
 func (r *runtime) adopt(c *code, f *function) bool {
 	h := &r.heap
-	h.failed = false
+	h.begin()
 	now, object := h.stampAt(c.Start - h.codeBegin)
 	if now != c.stamp || !h.isBaselineOf(f, object) {
 		return false

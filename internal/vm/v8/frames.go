@@ -167,7 +167,7 @@ func (f *frame) generated() {
 	}
 	// Code dies only in a full collection, so a function is not at its old address
 	// again this soon.
-	const trusted = 20 * time.Millisecond
+	const trusted = 30 * time.Millisecond
 	addr := f.PC.Lookup()
 	old := f.codes.find(addr)
 	if old != nil && (f.Time-old.checked < trusted && !f.Stopped || f.check(old)) && f.inCode(old) {

@@ -39,6 +39,11 @@ func (h *heap) identityNow(shared uint64) identity {
 	return h.identityOf(shared, func(addr uint64) uint64 { return h.uint(addr, h.word) })
 }
 
+func (h *heap) stillHas(id identity) bool {
+	h.forget()
+	return h.identityNow(id.shared) == id
+}
+
 // A function is what has been read of one.
 type function struct {
 	vm.Function
@@ -65,9 +70,10 @@ func (r *runtime) function(id identity) *function {
 	// The collector may run between any two reads.
 	h := &r.heap
 	defer func(failed bool) { h.failed = failed }(h.failed)
-	h.failed = false
+	h.begin()
 	f := &function{id: id, script: r.script(id.script)}
-	if f.Function = h.declaration(id.shared, f.script); h.failed || h.declaration(id.shared, f.script) != f.Function || h.identityNow(id.shared) != id {
+	f.Function = h.declaration(id.shared, f.script)
+	if h.forget(); h.failed || h.declaration(id.shared, f.script) != f.Function || !h.stillHas(id) {
 		return nil
 	}
 	return remember(r.functions, id, f)
@@ -152,9 +158,9 @@ func (h *heap) bytecodeOf(shared uint64) uint64 {
 // lineAt returns the line of an offset in a function's bytecode, or zero.
 func (r *runtime) lineAt(f *function, offset int) int {
 	if h := &r.heap; f.positions == nil {
-		h.failed = false
+		h.begin()
 		table := h.positions(h.field(h.bytecodeOf(f.id.shared), h.bytecodePositions*h.word))
-		if f.positions = (positionTable{}); !h.failed && h.identityNow(f.id.shared) == f.id {
+		if f.positions = (positionTable{}); !h.failed && h.stillHas(f.id) {
 			f.positions = table
 		}
 	}

@@ -17,8 +17,29 @@ type heap struct {
 	// types has the instance types of maps, which never move.
 	types map[uint64]uint16
 	// failed is set by any read that fails, and by anything that is not as expected.
-	failed  bool
-	scratch [8]byte
+	failed bool
+	// recent has what follows the last few words that were read, which is the rest of
+	// their objects. The system call is all the cost.
+	recent [4]object
+	oldest int
+}
+
+type object struct {
+	addr, size uint64
+	bytes      [104 + 8]byte
+}
+
+// begin starts some reads that stand or fall together.
+func (h *heap) begin() {
+	h.failed = false
+	h.forget()
+}
+
+// forget has the next reads see what has changed.
+func (h *heap) forget() {
+	for i := range h.recent {
+		h.recent[i].size = 0
+	}
 }
 
 const (
@@ -62,9 +83,20 @@ func (h *heap) expect(condition bool) bool {
 }
 
 func (h *heap) uint(addr, size uint64) uint64 {
-	clear(h.scratch[:])
-	h.read(addr, h.scratch[:size])
-	return binary.LittleEndian.Uint64(h.scratch[:])
+	holds := func(o *object) bool { return addr >= o.addr && addr-o.addr+size <= o.size && addr+size > addr }
+	o := &h.recent[0]
+	for i := 1; i < len(h.recent) && !holds(o); i++ {
+		o = &h.recent[i]
+	}
+	if !holds(o) {
+		o, h.oldest = &h.recent[h.oldest], (h.oldest+1)%len(h.recent)
+		// A read that runs into memory which is not there may fail as a whole.
+		o.addr, o.size = addr, uint64(h.target.Read(addr, o.bytes[:min(uint64(len(o.bytes)-8), max(size, 4096-addr%4096))]))
+		if !h.expect(holds(o)) {
+			return 0
+		}
+	}
+	return binary.LittleEndian.Uint64(o.bytes[addr-o.addr:]) << (64 - 8*size) >> (64 - 8*size)
 }
 
 // wordIn reads the word that some bytes start with. They must be eight or more.

@@ -20,6 +20,7 @@ type isolateSlot struct {
 // its stack guard, which points back at it, and then has the limit of the stack.
 func (h *heap) owns(addr, sp uint64) bool {
 	const largestStack = 1 << 30
+	h.forget()
 	return addr%h.word == 0 && addr > 4096 && h.uint(addr+h.word, h.word) == addr && sp-h.uint(addr+2*h.word, h.word) < largestStack
 }
 

@@ -13,7 +13,7 @@ type sighting struct {
 // which must have been that function's both before the sample and after it.
 func (f *frame) functionByBytecode() (_ *function, lost bool) {
 	h, bytecode := &f.heap, f.slot(bytecodeSlot)
-	h.failed = false
+	h.begin()
 	if !f.isObject(bytecode) || !h.is(bytecode, h.typeOf.bytecode) {
 		return nil, !h.failed
 	}

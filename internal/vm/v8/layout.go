@@ -26,7 +26,9 @@ type release struct {
 	bytecodePositions uint64
 	// In an Isolate: the anchor of a fast C call, and the fp of the last exit frame.
 	fastFP, fastPC, exitFP uint64
-	regexpKind             uint32
+	// reentrant is set if a fast call can lead back to JavaScript.
+	reentrant  bool
+	regexpKind uint32
 	// positionFlags is how many bits stand below each step of a table of positions.
 	positionFlags uint8
 	// For Maglev: the mode of the relocation that has an exit's position, how many bytes
@@ -48,8 +50,8 @@ var releases = map[[2]int64]release{
 		"class_Code__instruction_start": 40, "class_Code__flags": 48, "class_Code__instruction_size": 56,
 	}},
 	{12, 4}: {codeData: 1, bytecodePositions: 3, fastFP: 30, fastPC: 31, exitFP: 34, regexpKind: 3, positionFlags: 1, positionMode: 15},
-	{13, 6}: {codeData: 1, bytecodePositions: 3, fastFP: 37, fastPC: 36, exitFP: 40, regexpKind: 3, positionFlags: 1, positionMode: 17, safepointCount: 4},
-	{14, 6}: {codeData: 1, bytecodePositions: 3, fastFP: 38, fastPC: 37, exitFP: 41, regexpKind: 4, positionFlags: 2, pastExit: 4, positionMode: 17, safepointCount: 4},
+	{13, 6}: {codeData: 1, bytecodePositions: 3, fastFP: 37, fastPC: 36, exitFP: 40, reentrant: true, regexpKind: 3, positionFlags: 1, positionMode: 17, safepointCount: 4},
+	{14, 6}: {codeData: 1, bytecodePositions: 3, fastFP: 38, fastPC: 37, exitFP: 41, reentrant: true, regexpKind: 4, positionFlags: 2, pastExit: 4, positionMode: 17, safepointCount: 4},
 }
 
 // A layout has link-time addresses. Its offsets are from the start of an object.

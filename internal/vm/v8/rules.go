@@ -20,9 +20,10 @@ type convention struct {
 	// root points rootBias into the isolate, and closure at the function being called.
 	root, closure arch.Reg
 	rootBias      uint64
-	// exitSlot is where an entry frame keeps the fp of the exit frame above it.
-	exitSlot int64
-	entry    entryFrame
+	// exitSlot is where an entry frame keeps the fp of the exit frame above it, and
+	// fastSlot that of a fast call.
+	exitSlot, fastSlot int64
+	entry              entryFrame
 	// markedEntry is the older entry frame, whose fp points at -1 in place of a saved fp.
 	markedEntry entryFrame
 }
@@ -37,12 +38,12 @@ type entryFrame struct {
 
 var conventions = map[arch.Family]convention{
 	arch.FamilyAMD64: {
-		root: arch.R13, rootBias: 128, closure: arch.RDI, exitSlot: 8,
+		root: arch.R13, rootBias: 128, closure: arch.RDI, exitSlot: 8, fastSlot: 9,
 		entry: entryFrame{fp: 0, pc: 8, sp: 16, registers: []arch.Reg{arch.R12, arch.R13, arch.R14, arch.R15, arch.RBX}, first: -24, step: -8},
 	},
 	// The floating-point registers are saved between the others and the caller.
 	arch.FamilyARM64: {
-		root: 26, closure: 1, exitSlot: 3,
+		root: 26, closure: 1, exitSlot: 3, fastSlot: 5,
 		entry:       entryFrame{fp: 0, pc: 8, sp: 160, registers: numbered(19, 28), first: 16, step: 8},
 		markedEntry: entryFrame{fp: 88, pc: 96, sp: 168, registers: numbered(19, 28), first: 8, step: 8},
 	},
@@ -123,11 +124,16 @@ func (ts texts) At(addr uint64) []byte {
 
 // shapeIn follows jumps from some code into the builtins.
 func (r *runtime) shapeIn(text isa.Text, pc unwind.PC) shape {
+	// Generated code has no frame only in its first and last few instructions.
+	steps := 40
+	if r.Holds(pc.Addr) {
+		steps = 400
+	}
 	all := texts{text, isa.Bytes{Addr: r.builtins.Addr + r.bias, Data: r.builtins.Data}}
 	for _, start := range r.copies {
 		all = append(all, isa.Bytes{Addr: start, Data: r.builtins.Data})
 	}
-	s := flow.New(r.set, flow.Bare{Text: all}).Frameless(pc)
+	s := flow.New(r.set, flow.Bare{Text: all}).Frameless(pc, steps)
 	if s != nil {
 		s.SetReg(r.rules.root, unwind.Loc{})
 	}

@@ -40,7 +40,7 @@ func (r *runtime) script(addr uint64) *script {
 	if s.breaks = h.lineBreaks(source); h.failed {
 		s.breaks, s.firstLine, h.failed = nil, 0, false
 	}
-	// Young strings can have been moved meanwhile.
+	h.forget() // young strings can have been moved meanwhile
 	if !h.expect(h.field(addr, h.scriptName) == name && h.field(addr, h.scriptSource) == source && h.field(addr, h.scriptID()) == key.id) {
 		return nil
 	}
