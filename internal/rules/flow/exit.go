@@ -25,6 +25,9 @@ type exitSearch struct {
 	nextFramed bool
 	// looksFrameless is set if the code goes on as one would that has no frame.
 	looksFrameless bool
+	// allSaved is set if no part of the prologue can be still to come. On arm, none
+	// follows a call.
+	allSaved bool
 	// raised is set if some path takes down a part of the frame.
 	raised bool
 	// calls is set if some path makes a call, and enters if one enters the kernel.
@@ -67,6 +70,7 @@ func (z *Analyzer) searchExit(pc unwind.PC, steps int) *exitSearch {
 	s := &exitSearch{Analyzer: z, framed: pc.Returning, visited: map[uint64]value{}}
 	first := &path{machine: *newMachine(), addr: z.start(pc)}
 	if pc.Returning {
+		s.allSaved = z.arch.Family == arch.FamilyARM
 		site, ok := z.set.CallBefore(z.binary, pc.Value())
 		if !ok || !z.continuesAfter(z.decode(site.Start), pc.Value()) {
 			return s
@@ -240,7 +244,7 @@ func (s *exitSearch) arrive(p *path, target value, sure bool) {
 	// restores through fp. Nothing here says that the two are the same slot, so
 	// it would seem to have been saved already.
 	unsaved := func(reg arch.Reg, v value) bool {
-		return v.kind == loaded && (v.base != a.SP && p.savedBySP.Has(reg) || p.savedBlindly.Has(reg))
+		return v.kind == loaded && !s.allSaved && (v.base != a.SP && p.savedBySP.Has(reg) || p.savedBlindly.Has(reg))
 	}
 	if rule.PC = s.locate(target, cfa); rule.PC.Kind == unwind.Undefined || a.HasLink && unsaved(a.Link, target) {
 		return
