@@ -59,6 +59,9 @@ func (im *Image) appendFrames(frames []Frame, addr uint64) []Frame {
 		if !ok {
 			return frames
 		}
+		if im.isDart {
+			frames = frames[:first] // the last line of a function runs on over the stubs after it
+		}
 		if len(frames) == first {
 			frames = append(frames, Frame{File: symbol.File})
 		}

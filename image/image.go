@@ -61,6 +61,10 @@ type Image struct {
 	file   *elffile.File
 	arch   *arch.Arch
 	finder *debuginfo.Finder
+	// payload may be nil. Its origin is where it starts in the file that it is appended to.
+	payload *Image
+	origin  Offset
+	isDart  bool
 	// These are nil if arch is.
 	set        *isa.Set
 	analyzer   *flow.Analyzer
@@ -134,11 +138,11 @@ func (l *Loader) adopt(file *elffile.File, files Files) (*Image, error) {
 	if ctx == nil {
 		ctx = context.Background()
 	}
-	return newImage(file, debuginfo.Search{Files: files, Dirs: l.DebugDirs, Server: l.server, Context: ctx, Cache: l.cache}), nil
+	return newImage(file, debuginfo.Search{Files: files, Dirs: l.DebugDirs, Server: l.server, Context: ctx, Cache: l.cache}, 0), nil
 }
 
-func newImage(file *elffile.File, search debuginfo.Search) *Image {
-	im := &Image{file: file, arch: arch.ForELF(&file.FileHeader), rules: map[unwind.Rule]*unwind.Rule{}}
+func newImage(file *elffile.File, search debuginfo.Search, origin Offset) *Image {
+	im := &Image{file: file, origin: origin, arch: arch.ForELF(&file.FileHeader), rules: map[unwind.Rule]*unwind.Rule{}}
 	search.Report = im.report
 	im.finder = debuginfo.NewFinder(file, search)
 	im.ehFrame.load = im.loadEHFrame
@@ -154,12 +158,19 @@ func newImage(file *elffile.File, search debuginfo.Search) *Image {
 		im.startAnalyzer()
 		im.findStubTables()
 	}
+	im.guard(func() {
+		im.isDart = isDartSnapshot(file)
+		im.openPayload(search)
+	})
 	return im
 }
 
 // Close releases the binary, and caches the debug information that was slow to
 // read. Strings and Rules that the Image returned stay valid.
 func (im *Image) Close() {
+	if im.payload != nil {
+		im.payload.Close()
+	}
 	if im.lines.ready() {
 		im.lines.get().Close()
 	}
@@ -178,7 +189,7 @@ func (im *Image) Arch() *arch.Arch { return im.arch }
 
 // AddrOf returns the address at which a byte of the file is linked.
 func (im *Image) AddrOf(offset Offset) (Addr, bool) {
-	addr, ok := im.file.AddrOf(uint64(offset))
+	addr, ok := im.file.AddrOf(uint64(offset - im.origin))
 	return Addr(addr), ok
 }
 

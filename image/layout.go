@@ -31,11 +31,11 @@ func (im *Image) Layout() Layout {
 	im.guard(func() {
 		// e_phoff follows the identification, three small fields and the entry.
 		header := wire.At(im.file.All(), uint64(24+im.file.WordSize()), im.file.BigEndian())
-		l.Headers, _ = im.AddrOf(Offset(header.Uint(im.file.WordSize())))
+		l.Headers, _ = im.AddrOf(im.origin + Offset(header.Uint(im.file.WordSize())))
 		for _, p := range im.file.Progs {
 			switch p.Type {
 			case elf.PT_LOAD:
-				l.Segments = append(l.Segments, Segment{Addr(p.Vaddr), Addr(p.Vaddr + p.Filesz), Offset(p.Off), p.Flags&elf.PF_X != 0})
+				l.Segments = append(l.Segments, Segment{Addr(p.Vaddr), Addr(p.Vaddr + p.Filesz), im.origin + Offset(p.Off), p.Flags&elf.PF_X != 0})
 			case elf.PT_DYNAMIC:
 				l.Dynamic = Addr(p.Vaddr)
 			case elf.PT_INTERP:

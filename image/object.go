@@ -16,7 +16,7 @@ func FromObject(name string, data []byte) (*Image, error) {
 		return nil, err
 	}
 	file.Link()
-	return newImage(file, debuginfo.Search{Files: noFiles{}}), nil
+	return newImage(file, debuginfo.Search{Files: noFiles{}}, 0), nil
 }
 
 type noFiles struct{}

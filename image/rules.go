@@ -82,10 +82,13 @@ func (im *Image) intern(find func() unwind.Rule) *unwind.Rule {
 // table must be loaded first.
 func (im *Image) findRule(pc unwind.PC, wait bool) unwind.Rule {
 	addr := pc.Lookup()
-	if !wait && (!im.ehFrame.ready() || !im.goTable.ready()) {
+	if !wait && (!im.ehFrame.ready() || !im.goTable.ready() || im.isDart && !im.localSymbols.ready()) {
 		return unwind.Rule{}
 	}
 	goTable, ehFrame := im.goTable.get(), im.ehFrame.get()
+	if im.isDart {
+		return im.dartRule(pc)
+	}
 	if rule := gopcsp.Rule(im.arch, goTable, addr); rule.Method == unwind.ByInstructions {
 		if !wait && !im.localSymbols.ready() {
 			return unwind.Rule{}

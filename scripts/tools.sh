@@ -33,6 +33,20 @@ install_conda() {
   touch "$UNSPOOL_FOREIGN_PACKAGES/$1.done"
 }
 
+# install_dart installs Dart's SDK, and its makers' builds of Dart Sass. It needs node24.
+install_dart() (
+  install_conda dart dart-sdk=3.12
+  cd "$UNSPOOL_FOREIGN_PACKAGES"
+  for architecture in x64 arm64 arm; do
+    [[ -e sass-$architecture.done ]] && continue
+    archive=$(PATH=$PWD/node24/bin:$PATH npm pack --silent "sass-embedded-linux-$architecture@2.3.0")
+    mkdir -p "sass-$architecture"
+    tar -xf "$archive" -C "sass-$architecture" --strip-components 1
+    rm "$archive"
+    touch "sass-$architecture.done"
+  done
+)
+
 # unpack_foreign ARCHITECTURE PACKAGE... unpacks Debian's packages for any
 # architecture into a directory of that name, without touching the system. A kernel's
 # name stands for the package that it depends on.

@@ -50,6 +50,7 @@ func (o *recordOptions) run(command []string) (err error) {
 	}
 
 	err = r.record(file)
+	target.clean()
 	if err = cmp.Or(err, file.Close()); !target.started() {
 		return err
 	}
@@ -57,6 +58,7 @@ func (o *recordOptions) run(command []string) (err error) {
 		warn(err) // now, as the command may run for long
 	}
 	status := target.wait()
+	target.clean()
 	if err != nil {
 		status = max(status, 1)
 	}

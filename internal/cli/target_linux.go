@@ -11,6 +11,7 @@ import (
 
 	"github.com/unspool/unspool/internal/live"
 	"github.com/unspool/unspool/internal/sampler"
+	"github.com/unspool/unspool/internal/vm/known"
 )
 
 // The statuses that a shell gives.
@@ -27,10 +28,12 @@ type target struct {
 	exited chan struct{}
 	// abandoned gets the second signal.
 	abandoned chan syscall.Signal
+	// clean removes what the command has written only for the recording.
+	clean func()
 }
 
 func newTarget(command []string, pids []int) (t *target, err error) {
-	t = &target{pids: pids, exited: make(chan struct{}), abandoned: make(chan syscall.Signal, 1)}
+	t = &target{pids: pids, exited: make(chan struct{}), abandoned: make(chan syscall.Signal, 1), clean: func() {}}
 	if len(command) > 0 {
 		t.cmd, err = newCommand(command)
 	}
@@ -66,6 +69,7 @@ func (t *target) start(s *sampler.Sampler, hurry func()) error {
 	pids := t.pids
 	if t.cmd != nil {
 		name := t.cmd.Args[0]
+		t.clean = known.Prepare(t.cmd)
 		if err := s.Start(t.cmd); errors.As(err, new(*fs.PathError)) {
 			return cannotRun(name, err)
 		} else if err != nil {

@@ -111,7 +111,7 @@ func (p *Pipeline) receive(e *source.Event) arrival {
 	a := arrival{Event: e}
 	switch e.Kind {
 	case source.Mapped:
-		a.binary = p.host.Open(e.PID, &e.Mapping)
+		a.binary = p.host.Open(e.PID, &e.Mapping).At(e.Mapping.Offset)
 	case source.Forked:
 		p.host.Forked(e.PID, e.ParentPID)
 	default:

@@ -51,12 +51,29 @@ type Binary struct {
 	// Generated is set for a library that perf inject has made of a JIT's code. It
 	// stands in for Image, as there is one for each function, and few are needed.
 	Generated func() (*image.Image, error)
+
+	payload *Binary
+}
+
+// At is image.Image.At for a Binary.
+func (b *Binary) At(offset uint64) *Binary {
+	if b.Image == nil {
+		return b
+	}
+	im := b.Image.At(image.Offset(offset))
+	if im == b.Image {
+		return b
+	}
+	if b.payload == nil {
+		b.payload = &Binary{Path: b.Path, BuildID: im.BuildID(), Image: im, Files: b.Files}
+	}
+	return b.payload
 }
 
 // Sweep closes and removes the binaries that are not needed, for a Host's Sweep.
 func Sweep[K comparable](known map[K]*Binary, needed func(*Binary) bool) {
 	for key, binary := range known {
-		if !needed(binary) {
+		if !needed(binary) && (binary.payload == nil || !needed(binary.payload)) {
 			if delete(known, key); binary.Image != nil {
 				binary.Image.Close()
 			}

@@ -25,6 +25,8 @@ type Module struct {
 	once  sync.Once
 	image *image.Image
 	err   error
+	// payload is that of a binary which is appended to this one.
+	payload *Module
 }
 
 // Loaded returns the Module of an Image that is already open.
@@ -40,6 +42,17 @@ func (m *Module) Image() *image.Image {
 		}
 	})
 	return m.image
+}
+
+// at is image.Image.At for a Module.
+func (m *Module) at(offset uint64) *Module {
+	if m.Image() == nil || m.image.At(image.Offset(offset)) == m.image {
+		return m
+	}
+	if m.payload == nil {
+		m.payload = Loaded(m.image.At(image.Offset(offset)))
+	}
+	return m.payload
 }
 
 // Name returns the module's file name.
@@ -135,22 +148,23 @@ func (c *Code) Locate(pc unwind.PC) Place {
 	if m == nil {
 		return Place{}
 	}
-	if !c.isUsed[m.Code] {
-		c.isUsed[m.Code], c.used = true, append(c.used, m.Code)
-		c.attach(m.Code)
+	module := m.Code.at(m.Offset)
+	if !c.isUsed[module] {
+		c.isUsed[module], c.used = true, append(c.used, module)
+		c.attach(module)
 	}
 	within := pc.Lookup() - m.Start + m.Offset
-	if im := m.Code.Image(); im != nil {
+	if im := module.Image(); im != nil {
 		linked, ok := im.AddrOf(image.Offset(within))
 		if !ok {
 			return Place{}
 		}
 		within = uint64(linked)
-	} else if m.Code.Open == nil {
+	} else if module.Open == nil {
 		within = pc.Lookup()
 	}
 	pc.Addr += within - pc.Lookup()
-	return Place{Module: m.Code, PC: pc}
+	return Place{Module: module, PC: pc}
 }
 
 // Resume implements unwind.Resumer.

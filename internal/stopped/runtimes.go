@@ -64,9 +64,12 @@ func (c *Code) HasRuntime() (found bool) {
 	return found
 }
 
-// IsManaged reports whether a pc is in code that a plug-in may walk.
+// IsManaged reports whether a pc is in code that a plug-in may walk, or that is like such.
 func (c *Code) IsManaged(pc unwind.PC) bool {
 	place := c.Locate(pc)
+	if place.Module != nil && place.Module.Image() != nil && place.Module.Image().IsDartSnapshot() {
+		return true
+	}
 	return c.mayBeManaged(place) && c.Runtimes.HasJIT()
 }
 

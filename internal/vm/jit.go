@@ -6,6 +6,7 @@ import (
 	"path"
 	"time"
 
+	"github.com/unspool/unspool/internal/rules/flow"
 	"github.com/unspool/unspool/unwind"
 )
 
@@ -25,6 +26,18 @@ type Protocol interface {
 	FollowsCall(f *Frame) (follows, known bool)
 	// Close gives the Spots their last names.
 	Close()
+}
+
+// A Dialect is what a runtime knows of code that only a Protocol has names for.
+type Dialect interface {
+	// Module is that of its Code.
+	Module() string
+	// ParseName takes the tier out of a name, so that a function's versions add up.
+	ParseName(name string) (f Function, tier string)
+	// Rule reads the way out of a frame off its instructions.
+	Rule(code *flow.Analyzer, pc unwind.PC) unwind.Rule
+	// Hint tells the user how to have the code announced. It may be "".
+	Hint() string
 }
 
 // A Sample is the moment that a stack is of.
@@ -57,6 +70,8 @@ type Frame struct {
 	Spot *Spot
 	// Rule is nil if the frame is to be left as any other code at its address.
 	Rule *unwind.Rule
+	// Dialect is set by a JIT that leaves its frame to the Protocols.
+	Dialect Dialect
 	Wishes
 }
 

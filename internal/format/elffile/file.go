@@ -39,6 +39,7 @@ type File struct {
 	data    []byte
 	disk    *os.File
 	buildID string
+	whole   *File // of a Part
 
 	mu      sync.Mutex
 	buffers [][]byte // to free on Close
@@ -79,6 +80,19 @@ func New(path string, data []byte) (*File, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return f, nil
+}
+
+// Part reads an ELF file that starts at an offset of f. It must not outlive f.
+func (f *File) Part(offset uint64) (*File, error) {
+	part := &File{Path: f.Path, Info: f.Info, data: f.Range(offset, uint64(len(f.data))), whole: f}
+	err := ErrNotELF
+	if offset != 0 {
+		err = part.parse()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: what is appended to it has no names: %w", f.Path, err)
+	}
+	return part, nil
 }
 
 func (f *File) parse() error {
@@ -136,7 +150,7 @@ func (f *File) Close() {
 // which makes everything read from it doubtful.
 func (f *File) Changed() bool {
 	if f.disk == nil {
-		return false
+		return f.whole != nil && f.whole.Changed()
 	}
 	now, err := f.disk.Stat()
 	return err != nil || now.Size() != f.Info.Size() || !now.ModTime().Equal(f.Info.ModTime())

@@ -82,6 +82,7 @@ type Analyzer struct {
 	entered map[uint64]*entryAnalysis
 	states  int // in all of entered
 	swept   map[uint64][]uint64
+	framed  map[uint64]bool // see rememberPlain
 }
 
 // New returns the Analyzer of a Binary.

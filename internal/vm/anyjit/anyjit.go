@@ -47,7 +47,9 @@ type process struct {
 	vm.Target
 	origin vm.Origin
 	set    *isa.Set
-	rules  map[unwind.Rule]*unwind.Rule
+	// dialect may be nil.
+	dialect vm.Dialect
+	rules   map[unwind.Rule]*unwind.Rule
 	// looked is when the latest look began, and is on the clock of samples.
 	looked time.Duration
 	// following is set if the process is running while it is read.
@@ -64,6 +66,7 @@ type JIT struct {
 	protocols [3]protocol
 	registry  registry
 	found     bool
+	hinted    bool
 	injected  map[injection]*object
 
 	// A look is one reading of all protocols. It serves the samples up to until.
@@ -93,6 +96,9 @@ func New(target vm.Target) vm.Protocol {
 
 // Identify implements vm.JIT.
 func (j *JIT) Identify(f *vm.Frame) {
+	if f.Dialect != nil {
+		j.dialect = f.Dialect
+	}
 	s := j.sight(f)
 	if s == nil {
 		return
@@ -143,12 +149,23 @@ func (j *JIT) sight(f *vm.Frame) *sighting {
 		j.look(f.Sample)
 	}
 	if !j.found {
-		return nil
+		if j.dialect == nil {
+			return nil
+		}
+		if !j.hinted && (j.held || j.looked-j.began > patience) {
+			j.hint()
+		}
 	}
 	if f.Stopped {
 		return j.add(f.PC, j.until)
 	}
 	return j.add(f.PC, f.Time)
+}
+
+func (j *JIT) hint() {
+	if j.hinted = true; j.dialect.Hint() != "" {
+		j.Note(j.dialect.Hint())
+	}
 }
 
 func (j *JIT) look(sample vm.Sample) {
@@ -218,6 +235,9 @@ func (j *JIT) Close() {
 		j.looked, j.stopped = max(j.looked, j.Now()), false
 		j.poll()
 		j.review()
+	}
+	if !j.found && j.dialect != nil && !j.hinted {
+		j.hint()
 	}
 	if slices.ContainsFunc(j.open, func(s *sighting) bool { return s.contested }) {
 		j.Note("some generated code has no name, as its address was reused and it is not known which code ran")

@@ -272,7 +272,7 @@ func (d *dump) piece(e *entry) *piece {
 	if !ok || r.Kind != jitdump.Load || r.CodeSize != size {
 		return nil
 	}
-	p := newPiece(string(r.Name), e.start, e.end)
+	p := d.announced(string(r.Name), e.start, e.end)
 	if d.pieces[key] = p; size <= maxCode {
 		p.keep(d.bytesAt(l.code+int64(r.Size)-int64(size), int64(size)))
 	}

@@ -156,7 +156,7 @@ func (m *perfMap) piece(f *finding) *mapPiece {
 		text := make([]byte, size)
 		n, _ := m.ReadAt(text, e.ref)
 		if line, ok := perfmap.Parse(nextLine(text[:n])); ok && len(line.Name) > 0 && identify(line.Start, line.End, line.Name) == e.identity {
-			m.pieces[key] = &mapPiece{newPiece(string(line.Name), e.start, e.end), m.Now(), never}
+			m.pieces[key] = &mapPiece{m.announced(string(line.Name), e.start, e.end), m.Now(), never}
 			m.copyCode(m.pieces[key].piece, f)
 			break
 		}

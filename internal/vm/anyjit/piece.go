@@ -37,6 +37,16 @@ func newPiece(name string, start, end uint64) *piece {
 	return p
 }
 
+// announced is newPiece in the process's dialect.
+func (p *process) announced(name string, start, end uint64) *piece {
+	c := newPiece(name, start, end)
+	if p.dialect != nil && name != "" {
+		c.code.Module = p.dialect.Module()
+		c.code.Function, c.code.Tier = p.dialect.ParseName(name)
+	}
+	return c
+}
+
 func (p *piece) keep(code []byte) { p.code.Bytes, p.Data = code, code }
 
 // read returns what the process has in a range now, or nil if that is over a limit or not there.

@@ -30,6 +30,9 @@ func (p *process) analyze(code excerpt, pc unwind.PC) unwind.Rule {
 	if rule, ok := analyzer.SignalRule(pc); ok {
 		return rule
 	}
+	if p.dialect != nil {
+		return p.dialect.Rule(analyzer, pc)
+	}
 	rule := analyzer.Rule(pc)
 	rule.Guess = rule.End == unwind.Unstopped
 	return rule

@@ -4,11 +4,12 @@ package known
 import (
 	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/vm"
+	"github.com/unspool/unspool/internal/vm/dart"
 	"github.com/unspool/unspool/internal/vm/golang"
 	"github.com/unspool/unspool/internal/vm/v8"
 )
 
-var plugins = []*vm.Plugin{&golang.Plugin, &v8.Plugin}
+var plugins = []*vm.Plugin{&dart.Snapshot, &dart.VM, &golang.Plugin, &v8.Plugin}
 
 // Plugin returns the plug-in for the runtime in a binary, or nil.
 func Plugin(im *image.Image) *vm.Plugin {

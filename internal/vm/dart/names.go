@@ -1,0 +1,32 @@
+package dart
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/unspool/unspool/internal/vm"
+)
+
+// The map joins a library, which may have no name, a class or "::", and a function with
+// "_". Names hold that too, so the class is told by its capital.
+var (
+	qualified  = regexp.MustCompile(`^(?:([a-z_][a-z0-9_.]*?[a-z0-9]|[a-z])_)??(::|_*[A-Z][^_ &]*(?:&_*[^_ &]+)*)_(.+)$`)
+	privateKey = regexp.MustCompile(`@\d+`)
+)
+
+// ParseName implements vm.Dialect. It spells a name as a snapshot would, as far as it can.
+func (*runtime) ParseName(name string) (f vm.Function, tier string) {
+	name, optimized := strings.CutPrefix(privateKey.ReplaceAllString(name, ""), "*")
+	parts := qualified.FindStringSubmatch(name)
+	if f.Name = name; parts != nil && parts[2] != "TypeTestingStub" {
+		f.Name, f.File, tier = parts[3], parts[1], "unoptimized"
+		if parts[2] != "::" {
+			f.Name = parts[2] + "." + f.Name
+		}
+		f.Name = strings.NewReplacer("_<anonymous", ".<anonymous", "_#ffi", ".#ffi").Replace(f.Name)
+	}
+	if optimized {
+		tier = "optimized"
+	}
+	return f, tier
+}

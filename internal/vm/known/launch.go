@@ -1,0 +1,16 @@
+package known
+
+import (
+	"os/exec"
+
+	"github.com/unspool/unspool/internal/vm/dart"
+)
+
+// Prepare adds to a command what its runtime needs in order to name its code. It returns
+// what removes the files which that leaves, and may be called more than once.
+func Prepare(cmd *exec.Cmd) (clean func()) {
+	if clean = dart.Prepare(cmd); clean == nil {
+		return func() {}
+	}
+	return clean
+}
