@@ -14,7 +14,7 @@ type recordOptions struct {
 	event, output, sampler string
 	pids                   []int
 	cgroup, sysroot        string
-	all, wall              bool
+	all, wall, dartInlines bool
 	duration               time.Duration
 	debugDirs              []string
 }
@@ -31,6 +31,8 @@ func recordCommand() *cobra.Command {
 				return errors.New("name the command to record, as in: unspool record -- gzip -k big.txt; or use --pid, --cgroup or --all")
 			case len(targets) > 1:
 				return errors.New("give only one of a command, --pid, --cgroup and --all")
+			case o.dartInlines && len(command) == 0:
+				return errors.New("--dart-inlines is for a command that unspool starts")
 			case o.rate < 1 && cmd.Flags().Changed("frequency"):
 				return errors.New("-F must be at least 1")
 			case o.duration <= 0 && cmd.Flags().Changed("duration"):
@@ -55,6 +57,7 @@ func recordCommand() *cobra.Command {
 	flags.DurationVarP(&o.duration, "duration", "d", 0, "end the recording after this `time`, such as 30s")
 	flags.BoolVar(&o.wall, "wall", false, "count elapsed time, and so show where threads wait too")
 	flags.StringVar(&o.sysroot, "sysroot", "", "the `directory` with the libraries of a program for another architecture")
+	flags.BoolVar(&o.dartInlines, "dart-inlines", false, "show what Dart's JIT has inlined; this starts its VM service, on loopback")
 	addDebugDirFlag(flags, &o.debugDirs)
 	return cmd
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/unspool/unspool/internal/outfile"
 	"github.com/unspool/unspool/internal/sampler"
 	"github.com/unspool/unspool/internal/source"
+	"github.com/unspool/unspool/internal/vm/known"
 )
 
 func (o *recordOptions) run(command []string) (err error) {
@@ -25,6 +26,13 @@ func (o *recordOptions) run(command []string) (err error) {
 	target, err := o.findTarget(command, &choice)
 	if err != nil {
 		return err
+	}
+	clean := func() {}
+	if target.cmd != nil {
+		if clean, err = known.Prepare(target.cmd, o.dartInlines); err != nil {
+			return err
+		}
+		defer clean()
 	}
 	if o.sysroot != "" {
 		o.debugDirs = append(o.debugDirs, filepath.Join(o.sysroot, "usr/lib/debug"))
@@ -50,7 +58,7 @@ func (o *recordOptions) run(command []string) (err error) {
 	}
 
 	err = r.record(file)
-	target.clean()
+	clean() // now, as the command may outlive this process
 	if err = cmp.Or(err, file.Close()); !target.started() {
 		return err
 	}
@@ -58,7 +66,6 @@ func (o *recordOptions) run(command []string) (err error) {
 		warn(err) // now, as the command may run for long
 	}
 	status := target.wait()
-	target.clean()
 	if err != nil {
 		status = max(status, 1)
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/unspool/unspool/internal/live"
 	"github.com/unspool/unspool/internal/sampler"
-	"github.com/unspool/unspool/internal/vm/known"
 )
 
 // The statuses that a shell gives.
@@ -28,12 +27,10 @@ type target struct {
 	exited chan struct{}
 	// abandoned gets the second signal.
 	abandoned chan syscall.Signal
-	// clean removes what the command has written only for the recording.
-	clean func()
 }
 
 func newTarget(command []string, pids []int) (t *target, err error) {
-	t = &target{pids: pids, exited: make(chan struct{}), abandoned: make(chan syscall.Signal, 1), clean: func() {}}
+	t = &target{pids: pids, exited: make(chan struct{}), abandoned: make(chan syscall.Signal, 1)}
 	if len(command) > 0 {
 		t.cmd, err = newCommand(command)
 	}
@@ -69,7 +66,6 @@ func (t *target) start(s *sampler.Sampler, hurry func()) error {
 	pids := t.pids
 	if t.cmd != nil {
 		name := t.cmd.Args[0]
-		t.clean = known.Prepare(t.cmd)
 		if err := s.Start(t.cmd); errors.As(err, new(*fs.PathError)) {
 			return cannotRun(name, err)
 		} else if err != nil {

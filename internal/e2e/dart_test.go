@@ -84,6 +84,21 @@ func TestDartsPerfMapIsSwitchedOnAndRemoved(t *testing.T) {
 	}
 }
 
+func TestDartsServiceNamesInlinedFunctions(t *testing.T) {
+	s := newScene(t, testprog.BuildDart()+"mkdir -m 777 tmp")
+	// The program runs until the profile, which is written as it goes, shows the function.
+	r := s.must(`TMPDIR=$PWD/tmp unspool record --dart-inlines -- sdk/dart known.dart inline 100000 &
+		until unspool export --format folded 2>/dev/null | grep ';element_.i.;leaf' >/dev/null; do kill -0 $!; sleep 0.5; done
+		stat -c %a tmp/unspool-dart-*; sleep 1; kill $!; wait $! || ls tmp`)
+	if r.stdout != "700\n" {
+		t.Errorf("the service has spoken, or its directory is open or left: %q", r.stdout)
+	}
+	// Unoptimized code has a frame for it.
+	s.folded("").expect("...;sums_[j];...;leaf_[j]", "...;middle_[j];sums_[j];element_*;leaf_[j]")
+	expectText(t, s.try("unspool record --dart-inlines -- true").stderr, "needs a command such as")
+	expectText(t, s.try("unspool record --dart-inlines -- sdk/dart --observe known.dart").stderr, "leave out --observe")
+}
+
 func TestDartWithoutAMapHasItsStackAndAHint(t *testing.T) {
 	s := newScene(t, testprog.BuildDart())
 	r := s.must("unspool record -- sh -c 'exec sdk/dart known.dart call 1000'")

@@ -36,6 +36,9 @@ type Dialect interface {
 	ParseName(name string) (f Function, tier string)
 	// Rule reads the way out of a frame off its instructions.
 	Rule(code *flow.Analyzer, pc unwind.PC) unwind.Rule
+	// Inlines returns what gives the Positions of an address in some Code. It does not
+	// wait, but returns nil for as long as they are not known.
+	Inlines(code *Code) func(addr uint64) []Position
 	// Hint tells the user how to have the code announced. It may be "".
 	Hint() string
 }

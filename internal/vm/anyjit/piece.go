@@ -43,8 +43,18 @@ func (p *process) announced(name string, start, end uint64) *piece {
 	if p.dialect != nil && name != "" {
 		c.code.Module = p.dialect.Module()
 		c.code.Function, c.code.Tier = p.dialect.ParseName(name)
+		p.expand(c)
 	}
 	return c
+}
+
+// expand gives a piece its inlined functions, once the dialect knows them.
+func (p *process) expand(c *piece) {
+	if c != nil && c.positions == nil && p.dialect != nil {
+		if c.positions = p.dialect.Inlines(&c.code); c.positions != nil {
+			clear(c.spots)
+		}
+	}
 }
 
 func (p *piece) keep(code []byte) { p.code.Bytes, p.Data = code, code }

@@ -125,7 +125,8 @@ func (s *sighting) name() {
 func (j *JIT) review() {
 	j.open = slices.DeleteFunc(j.open, func(s *sighting) bool {
 		was := s.piece
-		if s.verdict = j.judge(s); s.piece != was {
+		s.verdict = j.judge(s)
+		if j.expand(s.piece); s.piece != was || was != nil && len(s.spot.Positions) != len(was.spot(s.spot.PC).Positions) {
 			s.name()
 			j.Renamed(&s.spot)
 		}

@@ -74,11 +74,12 @@ type runtime struct {
 	*layout
 	target      vm.Target
 	trampolines map[unwind.PC]*trampolineFrame
+	inliner     *inliner // may be nil
 }
 
 // Attach implements vm.Layout.
 func (l *layout) Attach(_ uint64, target vm.Target) vm.Runtime {
-	return &runtime{l, target, map[unwind.PC]*trampolineFrame{}}
+	return &runtime{l, target, map[unwind.PC]*trampolineFrame{}, inlinerOf(target.Origin())}
 }
 
 // Holds implements vm.Runtime. The VM's own binary is all C++.
@@ -100,6 +101,17 @@ func (*runtime) Module() string { return module }
 
 // Rule implements vm.Dialect.
 func (*runtime) Rule(code *flow.Analyzer, pc unwind.PC) unwind.Rule { return code.Dart(pc, false) }
+
+// Inlines implements vm.Dialect.
+func (r *runtime) Inlines(code *vm.Code) func(uint64) []vm.Position {
+	if r.inliner == nil || code.Tier != optimizedTier {
+		return nil
+	}
+	if err := r.inliner.problem(); err != nil {
+		r.target.Note("Dart's VM service has named no inlined functions, as " + err.Error())
+	}
+	return r.inliner.positions(code)
+}
 
 // Hint implements vm.Dialect.
 func (r *runtime) Hint() string {

@@ -14,8 +14,13 @@ var (
 	privateKey = regexp.MustCompile(`@\d+`)
 )
 
-// ParseName implements vm.Dialect. It spells a name as a snapshot would, as far as it can.
-func (*runtime) ParseName(name string) (f vm.Function, tier string) {
+const optimizedTier = "optimized"
+
+// ParseName implements vm.Dialect.
+func (*runtime) ParseName(name string) (vm.Function, string) { return parseName(name) }
+
+// parseName spells a name as a snapshot would, as far as it can.
+func parseName(name string) (f vm.Function, tier string) {
 	name, optimized := strings.CutPrefix(privateKey.ReplaceAllString(name, ""), "*")
 	parts := qualified.FindStringSubmatch(name)
 	if f.Name = name; parts != nil && parts[2] != "TypeTestingStub" {
@@ -26,7 +31,7 @@ func (*runtime) ParseName(name string) (f vm.Function, tier string) {
 		f.Name = strings.NewReplacer("_<anonymous", ".<anonymous", "_#ffi", ".#ffi").Replace(f.Name)
 	}
 	if optimized {
-		tier = "optimized"
+		tier = optimizedTier
 	}
 	return f, tier
 }
