@@ -34,6 +34,8 @@ type Dialect interface {
 	Module() string
 	// ParseName takes the tier out of a name, so that a function's versions add up.
 	ParseName(name string) (f Function, tier string)
+	// RunsEarly reports whether code of a name may be announced only after it has started.
+	RunsEarly(name []byte) bool
 	// Rule reads the way out of a frame off its instructions.
 	Rule(code *flow.Analyzer, pc unwind.PC) unwind.Rule
 	// Inlines returns what gives the Positions of an address in some Code. It does not

@@ -27,12 +27,12 @@ func (z *Analyzer) Dart(pc unwind.PC, suspends bool) unwind.Rule {
 	if s.dart.Family == arch.FamilyARM64 {
 		s.dart.SP, s.dart.CalleeSaved = DartStackARM64, s.dart.CalleeSaved|1<<z.arch.SP
 	}
-	s.function, _ = z.binary.Function(pc.Lookup())
 	s.plain = FramePointer(z.arch, false)
 	s.plain.Method, s.plain.Guess, s.plain.LosesSP = unwind.ByInstructions, false, false
 	s.rule = s.plain
 
 	first := dartPath{machine: *newMachine(), addr: pc.Value()}
+	first.function, _ = z.binary.Function(pc.Lookup())
 	if first.keepsAll = true; pc.Returning {
 		s.call(&first)
 	}
@@ -53,7 +53,6 @@ type dartSearch struct {
 	pc unwind.PC
 	// dart is the architecture with Dart's stack pointer.
 	dart     arch.Arch
-	function Function
 	suspends bool
 
 	// rule stays plain, one step along the chain, unless the code shows better.
@@ -71,7 +70,8 @@ const firstLink, maxLinks = isa.RegCount, 64
 
 type dartPath struct {
 	machine
-	addr uint64
+	addr     uint64
+	function Function
 	// popped are the registers that have been taken off the stack since the last jump.
 	popped arch.RegSet
 	// pushed are those that the path has put there.
@@ -95,8 +95,8 @@ func (s *dartSearch) rememberPlain() {
 	}
 }
 
-func (s *dartSearch) holds(addr uint64) bool {
-	return len(s.binary.At(addr)) > 0 && (s.function.End == 0 || s.function.Start <= addr && addr < s.function.End)
+func (s *dartSearch) holds(p *dartPath, addr uint64) bool {
+	return len(s.binary.At(addr)) > 0 && (p.function.End == 0 || p.function.Start <= addr && addr < p.function.End)
 }
 
 func (s *dartSearch) keepsFP(p *dartPath) bool {
@@ -110,7 +110,7 @@ func (s *dartSearch) call(p *dartPath) {
 
 // step runs one instruction, and reports whether the path goes on.
 func (s *dartSearch) step(p *dartPath) bool {
-	if s.visited[p.addr] || !s.holds(p.addr) {
+	if s.visited[p.addr] || !s.holds(p, p.addr) {
 		return false
 	}
 	s.visited[p.addr] = true
@@ -155,22 +155,17 @@ func (s *dartSearch) step(p *dartPath) bool {
 
 func (s *dartSearch) jump(p *dartPath, in *isa.Insn) bool {
 	p.popped = 0
-	switch {
-	case in.Conditional: // the usual way goes straight on
+	taken := p
+	if in.Conditional { // the usual way goes straight on
 		s.waiting = append(s.waiting, *p)
-		s.waiting[len(s.waiting)-1].addr = in.To
-	case s.holds(in.To):
-		p.addr = in.To
-	case len(s.binary.At(in.To)) > 0:
-		// A stub that is jumped to may undo the frame, as at the end of an async function.
-		if other, _ := s.binary.Function(in.To); other.End != 0 {
-			s.function, p.addr = Function{Start: min(other.Start, s.function.Start), End: max(other.End, s.function.End)}, in.To
-			return true
-		}
-		fallthrough
-	default:
+		taken = &s.waiting[len(s.waiting)-1]
+	} else if len(s.binary.At(in.To)) == 0 {
 		s.tailCall(p, p.regs[s.dart.FP].kind == loaded)
 		return false
+	}
+	// A stub that is jumped to may undo the frame, as at the end of an async function.
+	if taken.addr = in.To; !s.holds(taken, in.To) {
+		taken.function, _ = s.binary.Function(in.To)
 	}
 	return true
 }

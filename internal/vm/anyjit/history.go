@@ -19,6 +19,8 @@ type entry struct {
 	identity uint64
 	// ref is the protocol's own.
 	ref int64
+	// early is set if the code may have run for a while before that.
+	early bool
 }
 
 const gone = 0

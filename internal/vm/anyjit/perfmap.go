@@ -93,7 +93,8 @@ func (m *perfMap) readLine() bool {
 	}
 	line, ok := perfmap.Parse(text)
 	if m.skipped = m.skipped || !ok && len(bytes.TrimSpace(text)) > 0; ok &&
-		!m.add(entry{start: line.Start, end: line.End, identity: identify(line.Start, line.End, line.Name), ref: m.offset}) {
+		!m.add(entry{start: line.Start, end: line.End, identity: identify(line.Start, line.End, line.Name), ref: m.offset,
+			early: m.dialect != nil && m.dialect.RunsEarly(line.Name)}) {
 		m.abandon(m.process, tooMany)
 		return false
 	}
@@ -104,6 +105,9 @@ func (m *perfMap) readLine() bool {
 func (m *perfMap) judge(s *sighting) verdict {
 	f := m.find(s)
 	m.allowFor(&f, s)
+	if next := f.next; f.entry != nil && next != nil && next.early && next.identity != f.entry.identity && next.after-s.last < patience {
+		f.entry, f.contested = nil, true
+	}
 	m.reuses = m.reuses || f.mixed
 	v := verdict{contested: f.contested, late: m.late}
 	if f.entry == nil {

@@ -19,6 +19,9 @@ const optimizedTier = "optimized"
 // ParseName implements vm.Dialect.
 func (*runtime) ParseName(name string) (vm.Function, string) { return parseName(name) }
 
+// RunsEarly implements vm.Dialect. The optimizer's thread installs code first.
+func (*runtime) RunsEarly(name []byte) bool { return len(name) > 0 && name[0] == '*' }
+
 // parseName spells a name as a snapshot would, as far as it can.
 func parseName(name string) (f vm.Function, tier string) {
 	name, optimized := strings.CutPrefix(privateKey.ReplaceAllString(name, ""), "*")

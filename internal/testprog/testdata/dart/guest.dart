@@ -11,7 +11,7 @@ int callee_NUMBER(int x) => marker(x) + 1;
 int caller_NUMBER(int x) => callee_NUMBER(x) + 1;
 
 void main() {
-  for (var i = 0; i < 8000; i++) {
+  for (var i = 0; i < 40000; i++) {
     caller_NUMBER(i);
   }
 }

@@ -1,7 +1,8 @@
 // Usage: stepped.dart ROUNDS
 //
 // After some rounds to warm up, it runs work under the C function stepped. That has
-// many kinds of frame: leaves, stubs, calls of C both ways, a jump table, a generator.
+// many kinds of frame: leaves, stubs, calls of C both ways, a jump table, a generator,
+// an async function.
 import 'dart:ffi';
 import 'dart:io';
 
@@ -25,8 +26,11 @@ Iterable<int> upTo(int n) sync* {
   for (var i = 0; i < n; i++) yield i;
 }
 
+Future<int> later(int x) async => x > 1 ? await later(x - 1) : x;
+
 @pragma('vm:never-inline')
 int work(int x) {
+  later(x);
   final words = {for (final i in upTo(x)) 'w${pick(i)}': i / 2};
   kept[0] = words;
   final dynamic sorted = words.keys.toList()..sort();
