@@ -175,8 +175,8 @@ func (s scene) expectTrueSteps(script string, mostShort int) {
 func TestEveryStepOfDartHasTheTrueStack(t *testing.T) {
 	forEachDart(t, "stepped", func(s scene, _ testprog.DartMode, command string) {
 		for _, rounds := range []string{"3", "30000"} {
-			// The one that is short is the jump into a generator.
-			s.expectTrueSteps("LD_PRELOAD=./spin.so timeout 120 unspool check --json --from stepped --max-steps 9000 -- "+strings.Replace(command, "sdk/dart ", "sdk/dartvm ", 1)+rounds, 1)
+			// Those that are short jump into, or out of, a function that suspends.
+			s.expectTrueSteps("LD_PRELOAD=./spin.so timeout 120 unspool check --json --from stepped --max-steps 9000 -- "+strings.Replace(command, "sdk/dart ", "sdk/dartvm ", 1)+rounds, 5)
 		}
 	})
 }
@@ -195,7 +195,7 @@ func TestDartSass(t *testing.T) {
 			if all := s.folded(""); all.Count(inSass) < enough || testprog.CountUnnamed(testprog.AsFromNode(all.Stacks)) > all.Count("*;...")/5 {
 				t.Errorf("too few stacks are complete and named:\n%v", all)
 			}
-			s.expectTrueSteps("unspool check --json --from Dart_Invoke --max-steps 7000"+sysroot+" -- "+sass+"--version", 1)
+			s.expectTrueSteps("unspool check --json --from Dart_Invoke --max-steps 7000"+sysroot+" -- "+sass+"--version", 0)
 			if i == 0 {
 				return
 			}

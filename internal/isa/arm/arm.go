@@ -91,8 +91,8 @@ func (d *decoder) branch(flow isa.Flow, distance int64) { d.Flow, d.To = flow, d
 func (d *decoder) jump(reg arch.Reg) {
 	if d.Flow = isa.Indirect; reg == lr {
 		d.Flow = isa.Return
-		d.AddImm(isa.Target, lr, 0)
 	}
+	d.AddImm(isa.Target, reg, 0)
 }
 
 func (d *decoder) clobber(regs ...arch.Reg) {

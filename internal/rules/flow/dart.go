@@ -39,7 +39,9 @@ func (z *Analyzer) Dart(pc unwind.PC, suspends bool) unwind.Rule {
 	s.waiting = append(s.waiting, first)
 	for len(s.waiting) > 0 && !s.returned {
 		p := s.waiting[len(s.waiting)-1]
-		for s.waiting = s.waiting[:len(s.waiting)-1]; len(s.visited) < maxSteps && s.step(&p); {
+		s.waiting = s.waiting[:len(s.waiting)-1]
+		for more := true; more && len(s.visited) < maxSteps; {
+			more = s.step(&p)
 		}
 	}
 	if s.returned && s.rule == s.plain {
@@ -226,10 +228,13 @@ func (s *dartSearch) build(p *dartPath) {
 }
 
 func (s *dartSearch) tailCall(p *dartPath, sure bool) {
-	if sp := p.regs[s.dart.SP]; s.dart.HasLink {
-		s.leave(p, p.regs[s.dart.Link], sp, sure)
-	} else {
+	switch sp, target := p.regs[s.dart.SP], p.regs[isa.Target]; {
+	case !s.dart.HasLink:
 		s.leave(p, p.load(sp), sp.plus(int64(s.dart.WordSize)), sure)
+	case p.regs[s.dart.Link].kind == unknown && target.kind == initial: // it was kept there across a call
+		s.leave(p, target, sp, true)
+	default:
+		s.leave(p, p.regs[s.dart.Link], sp, sure)
 	}
 }
 
@@ -241,11 +246,14 @@ func (s *dartSearch) leave(p *dartPath, target, sp value, sure bool) {
 		target, sp = m.regs[a.Link], m.regs[s.dart.SP]
 	}
 	frameless := sp.base == s.dart.SP || sp.base == a.SP
-	if sp.kind != initial || !s.onStack(sp.base) || !sure && (s.guessed || p.doubtful) || frameless && p.doubtful && p.built {
+	if sp.kind != initial || !s.onStack(sp.base) || p.doubtful && (!sure || frameless && p.built) {
+		return
+	}
+	if sure = sure && (!frameless || !p.doubtful); !sure && s.guessed {
 		return
 	}
 	rule := s.plain
-	rule.CFA, rule.Guess = s.address(&rule, sp), !sure || frameless && p.doubtful
+	rule.CFA, rule.Guess = s.address(&rule, sp), !sure
 	locate := func(v value) unwind.Loc {
 		switch {
 		case v.kind == initial && v.base >= firstLink && v.offset == 0:
