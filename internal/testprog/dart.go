@@ -61,7 +61,7 @@ var (
 func AsFromNode(stacks Stacks) Stacks {
 	marked := Stacks{}
 	for stack, count := range stacks {
-		plain := strings.NewReplacer("_[j]", "", ";[jit]", ";[anon]").Replace(stack)
+		plain := strings.NewReplacer("_[j]", "", ";[jit]", ";[anon]", ";[dart]+", ";[anon]+").Replace(stack)
 		marked[drive.ReplaceAllString(plain, ";main;drive_[j]$1")] += count
 	}
 	return marked

@@ -28,7 +28,8 @@ type Protocol interface {
 	Close()
 }
 
-// A Dialect is what a runtime knows of code that only a Protocol has names for.
+// A Dialect is what a runtime knows of code that only a Protocol has names for. Such a
+// runtime must write its announcements through no buffer.
 type Dialect interface {
 	// Module is that of its Code.
 	Module() string

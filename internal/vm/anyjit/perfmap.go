@@ -67,7 +67,7 @@ func (m *perfMap) poll() bool {
 	// A buffer is flushed in whole blocks, and the rest of a line follows much later.
 	const block = 1024
 	if rest := len(m.window); rest > 0 && ((m.offset+int64(rest))%block == 0 || offset == m.offset && rest == m.unfinished && m.looked-m.grown > patience) {
-		m.late = true
+		m.late = m.dialect == nil // any write can be caught at the end of a page
 	}
 	m.unfinished = len(m.window)
 	m.pending, _ = perfmap.Parse(m.window)
@@ -104,6 +104,9 @@ func (m *perfMap) readLine() bool {
 
 func (m *perfMap) judge(s *sighting) verdict {
 	f := m.find(s)
+	if m.dialect != nil && f.entry == nil && f.next != nil && f.next.after-s.last > patience {
+		f.next = nil // no buffer has held that line, so it is of other code
+	}
 	m.allowFor(&f, s)
 	if next := f.next; f.entry != nil && next != nil && next.early && next.identity != f.entry.identity && next.after-s.last < patience {
 		f.entry, f.contested = nil, true
