@@ -125,26 +125,34 @@ func (b *bench) typeScript() {
 
 	result, met = b.asRootAndUser("./js --cpu-prof --cpu-prof-dir out --cpu-prof-name own.json"+compile, func() (string, bool) {
 		defer b.Run("rm out/*")
-		ours, theirs := b.totalShares(), b.cpuProfShares("out/own.json")
+		theirs := b.cpuProfShares("out/own.json")
 		top := slices.SortedFunc(maps.Keys(theirs), func(x, y declaration) int { return cmp.Compare(theirs[y], theirs[x]) })
-		worst := func(n int) (points float64) {
-			for _, d := range top[:n] {
+		worst := func(ours map[declaration]float64) (points float64) {
+			for _, d := range top[:10] {
 				points = max(points, math.Abs(ours[d]-theirs[d]))
 			}
 			return points
 		}
-		return fmt.Sprintf("%.1f (%.1f for the first 100)", worst(10), worst(100)), worst(10) <= 3
+		elapsed := worst(b.totalShares(true))
+		return fmt.Sprintf("%.1f (%.1f by CPU time)", elapsed, worst(b.totalShares(false))), elapsed <= 3
 	})
 	row("the same: points between its ten costliest functions and `--cpu-prof`'s", result, "", "3", met)
 }
 
 // totalShares are of the samples in the compiler, without those in the collector,
-// which V8's profiler gives no stack. Of any other it keeps only the deepest frames.
-func (b *bench) totalShares() map[declaration]float64 {
+// which V8's profiler gives no stack. Of any other it keeps only the deepest frames. It
+// weighs a sample by the time since the last, waits for a core included, as elapsed does.
+func (b *bench) totalShares(elapsed bool) map[declaration]float64 {
 	const deepest = 255
 	p, err := profile.Open(b.File(defaultProfile))
 	b.check(err)
 	shares, names := shareCounter{}, p.Names()
+	last := map[profile.ThreadID]time.Duration{}
+	for i := range p.Samples {
+		if s := &p.Samples[i]; elapsed {
+			s.Weight, last[s.Thread] = uint64(max(0, s.Time-cmp.Or(last[s.Thread], s.Time))), s.Time
+		}
+	}
 	for _, t := range p.Tally(profile.Filter{}) {
 		var stack []declaration
 		collecting, depth := t.Stop != unwind.Root, 0

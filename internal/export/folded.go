@@ -96,11 +96,12 @@ func (t *labelTree) label(name string) int32 {
 func (t *labelTree) frameLabel(id profile.FunctionID, inlined bool) int32 {
 	f := &t.profile.Functions[id]
 	label, suffix := &t.functions[id][0], ""
-	if inlined {
+	switch kind := t.profile.Modules[f.Module].Kind; {
+	case inlined:
 		label, suffix = &t.functions[id][1], "_[i]"
-	} else if t.profile.Modules[f.Module].Kind == profile.Kernel {
+	case kind == profile.Kernel:
 		suffix = "_[k]"
-	} else if t.profile.Modules[f.Module].Kind == profile.Managed {
+	case kind == profile.Managed:
 		suffix = "_[j]"
 	}
 	if *label == 0 {

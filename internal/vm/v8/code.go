@@ -77,6 +77,9 @@ func (x *codeIndex) find(addr uint64) *code {
 }
 
 func (x *codeIndex) add(c *code) {
+	if len(x.list) >= mostRemembered { // as workers come and go, each with addresses of its own
+		x.list = nil
+	}
 	first := x.firstEndingAfter(c.Start)
 	end := first
 	for end < len(x.list) && x.list[end].Start < c.End {

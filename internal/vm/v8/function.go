@@ -50,7 +50,7 @@ type function struct {
 	id identity
 	// script is nil for a builtin.
 	script *script
-	// positions is nil until the function's bytecode has been seen to have some.
+	// positions is nil until it has been read.
 	positions positionTable
 	// versions stand for its code where that is no object: by tier, and then by line.
 	versions map[string]*vm.Code
@@ -160,7 +160,7 @@ func (r *runtime) lineAt(f *function, offset int) int {
 	if h := &r.heap; f.positions == nil {
 		h.begin()
 		table := h.positions(h.field(h.bytecodeOf(f.id.shared), h.bytecodePositions*h.word))
-		if f.positions = (positionTable{}); !h.failed && h.stillHas(f.id) {
+		if !h.failed && h.stillHas(f.id) {
 			f.positions = table
 		}
 	}

@@ -56,7 +56,7 @@ func (f *frame) findIsolate() {
 	const most = 64
 	root, known := f.Walk.Frame.Regs.Get(f.rules.root)
 	if seen, isolate := f.isolate.seen, root-f.rules.rootBias; known && f.Stopped && !slices.Contains(seen, isolate) && f.heap.owns(isolate, f.sp) {
-		f.isolate.seen = append(seen[max(0, len(seen)-most):], isolate)
+		f.isolate.seen = append(f.isolate.seen[max(0, len(seen)-most):], isolate)
 	}
 }
 
@@ -65,7 +65,7 @@ func (r *runtime) isolateOf(t *unwind.Transition) uint64 {
 	s := t.Snapshot
 	if s.ThreadPointer == 0 {
 		root, _ := s.Regs.Get(r.rules.root)
-		for _, isolate := range append(r.isolate.seen, root-r.rules.rootBias) { //nolint:gocritic // the longer list is not kept
+		for _, isolate := range append(r.isolate.seen, root-r.rules.rootBias) {
 			if _, stop := t.Word(isolate); stop == unwind.Unstopped && r.heap.owns(isolate, s.Regs.Values[r.arch.SP]) {
 				return isolate
 			}

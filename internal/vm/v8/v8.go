@@ -77,10 +77,11 @@ func (l *layout) Attach(bias uint64, target vm.Target) vm.Runtime {
 	}
 }
 
-// remember bounds a cache, for a program that never stops making functions.
+// mostRemembered bounds a cache, for a program that never stops making functions.
+const mostRemembered = 1 << 16
+
 func remember[K comparable, V any](cache map[K]V, key K, value V) V {
-	const most = 1 << 16
-	if len(cache) >= most {
+	if len(cache) >= mostRemembered {
 		clear(cache)
 	}
 	cache[key] = value
