@@ -150,7 +150,7 @@ func (w *Watcher) poll(p *Process, now time.Duration) {
 				w.removeThread(t)
 			case t.usage != before:
 				t.lastActive, p.active[t.TID] = now, t
-			case now-t.lastActive > staysActive && t.state != Running:
+			case now-t.lastActive > staysActive && t.state != Running && !w.isOverdue(t):
 				delete(p.active, t.TID)
 			}
 			p.explained, t.counted = p.explained+t.cpu-t.counted, t.cpu
@@ -184,11 +184,14 @@ func (w *Watcher) Due(now time.Duration, take func(*Thread)) {
 	}
 }
 
+// isOverdue reports whether a thread has used much time, and has never been sampled. One
+// that is not active is seen to have run only when its burst is over.
+func (w *Watcher) isOverdue(t *Thread) bool { return !t.everPaid && t.Owed() >= 4*w.Period }
+
 // awaits reports whether a thread that has been woken should be watched until it
 // runs. Among hundreds that run briefly, polls alone would never find some.
 func (w *Watcher) awaits(t *Thread) bool {
-	const overdue = 4 // periods
-	if t.Awaited = w.awaited < w.MostAwaited && t.Owed() >= overdue*w.Period && !t.everPaid; t.Awaited {
+	if t.Awaited = w.awaited < w.MostAwaited && w.isOverdue(t); t.Awaited {
 		w.awaited++
 	}
 	return t.Awaited
