@@ -27,6 +27,11 @@ func forEachNode(t *testing.T, name string, test func(s scene)) {
 	}
 }
 
+// known returns those of some flags that the scene's version has.
+func (s scene) known(flags string) string {
+	return s.Run("for flag in " + flags + "; do if ./js $flag -e '' 2>/dev/null; then echo -n $flag' '; fi; done")
+}
+
 // expectShape leaves the exact shares to the benchmark.
 func (s scene) expectShape(shape testprog.Shape) {
 	s.t.Helper()
@@ -52,7 +57,7 @@ func TestNodeInEachTier(t *testing.T) {
 			if tier == "maglev" && s.Run("./js -p 'parseInt(process.versions.node) < 24'") == "true\n" {
 				s.t.Skip("this build has no Maglev")
 			}
-			s.as(users[0], "unspool record -- ./js "+flags+" known.js qsort 1000")
+			s.as(users[0], "unspool record -- ./js "+s.known(flags)+" known.js qsort 1000")
 			s.expectShape(testprog.Sorting)
 			if p := s.profile(); !slices.ContainsFunc(p.Locations[1:], func(l profile.Location) bool {
 				f := l.Frames[0]
@@ -95,7 +100,7 @@ func TestReusedAddressesGetNoWrongName(t *testing.T) {
 
 func TestVersionsOfAFunctionAddUpAndKeepTheirBytes(t *testing.T) {
 	forEachNode(t, "", func(s scene) {
-		s.as(users[0], "unspool record -- ./js --no-turbo-inlining --no-maglev known.js deopt 1500")
+		s.as(users[0], "unspool record -- ./js "+s.known("--no-turbo-inlining --no-maglev")+" known.js deopt 1500")
 		var r struct {
 			Functions []struct {
 				Function string
@@ -189,7 +194,7 @@ func TestEveryStepOfJavaScriptHasTheTrueStack(t *testing.T) {
 	for _, flags := range []string{"--jitless", "--no-opt --no-maglev", "--no-turbofan", "--no-maglev"} {
 		forEachNode(t, flags, func(s scene) {
 			var r struct{ PCs, Right int }
-			s.decode("unspool check --json --from napi_call_function --max-steps 12000 -- ./js "+flags+" stepped.js || true", &r)
+			s.decode("unspool check --json --from napi_call_function --max-steps 12000 -- ./js --no-concurrent-recompilation "+s.known(flags)+" stepped.js || true", &r)
 			if r.PCs < 1000 || r.Right != r.PCs {
 				s.t.Errorf("the stack is right at %d of %d instructions", r.Right, r.PCs)
 			}
