@@ -10,6 +10,7 @@ import (
 	"maps"
 	"math"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -139,11 +140,13 @@ func (b *bench) typeScript() {
 	row("the same: points between its ten costliest functions and `--cpu-prof`'s", result, "", "3", met)
 }
 
-// totalShares are of the samples in the compiler, without those in the collector,
-// which V8's profiler gives no stack. Of any other it keeps only the deepest frames. It
-// weighs a sample by the time since the last, waits for a core included, as elapsed does.
+// totalShares are of the samples in the compiler, without those that V8's profiler
+// gives no stack: in the collector, and in writing its own file. Of any other it keeps
+// only the deepest frames. It weighs a sample by the time since the last, waits for a
+// core included, as elapsed does.
 func (b *bench) totalShares(elapsed bool) map[declaration]float64 {
 	const deepest = 255
+	unseen := regexp.MustCompile("Heap::CollectGarbage|node::profiler::")
 	p, err := profile.Open(b.File(defaultProfile))
 	b.check(err)
 	shares, names := shareCounter{}, p.Names()
@@ -155,7 +158,7 @@ func (b *bench) totalShares(elapsed bool) map[declaration]float64 {
 	}
 	for _, t := range p.Tally(profile.Filter{}) {
 		var stack []declaration
-		collecting, depth := t.Stop != unwind.Root, 0
+		hidden, depth := t.Stop != unwind.Root, 0
 		for s := t.Stack; s != 0 && depth < deepest; s = p.Stacks[s].Parent {
 			location := &p.Locations[p.Stacks[s].Location]
 			if p.Modules[location.Module].Kind == profile.Managed {
@@ -163,11 +166,11 @@ func (b *bench) totalShares(elapsed bool) map[declaration]float64 {
 			}
 			for _, frame := range location.Frames {
 				f := &p.Functions[frame.Function]
-				collecting = collecting || strings.Contains(names[frame.Function], "Heap::CollectGarbage")
+				hidden = hidden || unseen.MatchString(names[frame.Function])
 				stack = append(stack, declaration{f.Symbol, f.File, f.Line})
 			}
 		}
-		if !collecting {
+		if !hidden {
 			shares.add(stack, float64(t.Weight))
 		}
 	}
