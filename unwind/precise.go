@@ -64,14 +64,18 @@ func (w *Walker) Frames(s *Snapshot, code Code, visit func(*Frame) bool) Stop {
 	w.cache.trim()
 	epoch, descents, id := code.Epoch(), 0, uint32(0)
 	for range MaxDepth {
-		if id = w.cache.next(id, code, frame.PC.Value(), cacheTag(epoch, frame.PC.Returning)); id == 0 {
-			return NoCode
+		var rule *Rule
+		if id = w.cache.next(id, code, frame.PC.Value(), cacheTag(epoch, frame.PC.Returning)); id != 0 {
+			if frame.Site, rule = w.cache.entries[id].site, w.cache.rules[id]; rule.Varies {
+				rule = p.identify(code, rule)
+			}
 		}
-		rule := w.cache.rules[id]
-		if frame.Site = w.cache.entries[id].site; rule.Varies {
-			if rule = p.identify(code, rule); rule == nil {
+		if rule == nil {
+			// The last rule has led nowhere. A Rescuer's own caller gets no second try.
+			if len(t.Passed) == 0 || frame.Method == ByRuntime || !p.rescue(code, NoCode) {
 				return NoCode
 			}
+			continue
 		}
 		if !visit(frame) {
 			return Unstopped

@@ -17,7 +17,7 @@ type Identifier interface {
 // A Rescuer is a Code that may know a caller by other means than a frame's Rule,
 // as when a runtime has noted where it called C.
 type Rescuer interface {
-	// Rescue is called after a step that failed with stop, and after one by a
+	// Rescue is called after a step that failed with stop or led to no code, and after one by a
 	// Guess, with Unstopped. It reports whether it has called t.SetCaller.
 	Rescue(t *Transition, stop Stop) bool
 }
@@ -35,6 +35,12 @@ type Transition struct {
 	Passed []PC
 	// Memo is for those who help. It is zero at the start of each walk.
 	Memo [4]uint64
+	// LastManaged is for them too. It has the sp of the last frame that a JIT has named,
+	// and the number of frames up to and with it.
+	LastManaged struct {
+		SP    uint64
+		Depth int
+	}
 
 	walk *preciseWalk
 }

@@ -2,7 +2,7 @@
 
 // Command bench runs unspool beside its peers, and prints the tables that
 // docs/performance.md holds. Arguments pick groups: record, walk, names, stack,
-// sample, perfdata, node and accuracy, and soak, which runs only if it is named.
+// sample, perfdata, node, mono and accuracy, and soak, which runs only if it is named.
 package main
 
 import (
@@ -66,7 +66,7 @@ func main() {
 		run  func()
 	}{
 		{"record", b.record}, {"walk", b.walk}, {"names", b.names}, {"stack", b.stack},
-		{"sample", b.sample}, {"perfdata", b.perfData}, {"node", b.node}, {"accuracy", b.accuracy}, {"soak", b.soak},
+		{"sample", b.sample}, {"perfdata", b.perfData}, {"node", b.node}, {"mono", b.mono}, {"accuracy", b.accuracy}, {"soak", b.soak},
 	} {
 		if len(os.Args) == 1 && group.name != "soak" || slices.Contains(os.Args[1:], group.name) {
 			group.run()

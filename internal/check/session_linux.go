@@ -52,7 +52,7 @@ func Start(cmd *exec.Cmd, sysroot string) (_ *Session, err error) {
 		return nil, err
 	}
 	s.Code.FindJITs()
-	s.Chained = s.Code.IsManaged
+	s.Chained, s.Local = s.Code.IsChained, s.Code.IsLocalCall
 	s.closers = append(s.closers, s.Code.Runtimes.Close)
 	s.Program = s.Code.Locate(unwind.NewPC(s.Arch, s.entry, false)).Module
 	return s, nil

@@ -56,6 +56,8 @@ type Tracer struct {
 	// Chained, if set, tells the code of a runtime whose callees remove their arguments,
 	// and keep no register but fp.
 	Chained func(unwind.PC) bool
+	// Local, if set, tells the calls with which a function runs a part of itself.
+	Local func(from, to uint64) bool
 
 	arch    *arch.Arch
 	stepper source.Stepper
@@ -199,7 +201,7 @@ func (t *Tracer) update(before *unwind.Snapshot, signalled bool) {
 		s.Entered = false
 		return
 	}
-	if t.called(before) {
+	if t.called(before) && (t.Local == nil || !t.Local(before.PC, s.PC)) {
 		t.unwinding = false
 		t.push(false)
 		return

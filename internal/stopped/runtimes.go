@@ -64,10 +64,19 @@ func (c *Code) HasRuntime() (found bool) {
 	return found
 }
 
-// IsManaged reports whether a pc is in code that a plug-in may walk.
-func (c *Code) IsManaged(pc unwind.PC) bool {
+// IsChained reports whether a pc may be in the code of a vm.Chainer.
+func (c *Code) IsChained(pc unwind.PC) bool {
 	place := c.Locate(pc)
-	return c.mayBeManaged(place) && c.Runtimes.HasJIT()
+	return c.mayBeManaged(place) && c.Runtimes.HasChainer()
+}
+
+// IsLocalCall reports whether a call stays in the frame that makes it; see vm.Code.LocalCalls.
+func (c *Code) IsLocalCall(from, to uint64) bool {
+	if !c.Runtimes.HasJIT() || !c.mayBeManaged(c.Locate(unwind.PC{Addr: from})) {
+		return false
+	}
+	spot := c.Ask(unwind.PC{Addr: from}, nil).Spot
+	return spot != nil && spot.Code.LocalCalls && spot.Code.Start < to && to < spot.Code.End
 }
 
 // mayBeManaged reports whether the frames at a place are for a JIT to identify.

@@ -17,6 +17,13 @@ type JIT interface {
 	Identify(f *Frame)
 }
 
+// A Chainer is a JIT with a calling convention of its own, in which callees may
+// remove their arguments, and keep no register but fp.
+type Chainer interface {
+	JIT
+	KeepsOnlyFP()
+}
+
 // A Protocol is a JIT that goes by what the process says of its code. That may come
 // late, so it can rename the Spots that it has returned.
 type Protocol interface {
@@ -80,6 +87,12 @@ type Spot struct {
 	Site unwind.Site
 }
 
+// Placeholder returns a Spot that stands for any code of which only a name is known.
+func Placeholder(module, name string) *Spot {
+	function := Function{Name: name}
+	return &Spot{Code: &Code{Module: module, Function: function}, Positions: []Position{{Function: function}}}
+}
+
 // A Position is a line of a Function.
 type Position struct {
 	Function Function
@@ -111,6 +124,8 @@ type Code struct {
 	Start, End uint64
 	// Bytes are the instructions, or nil if they could not be had.
 	Bytes []byte
+	// LocalCalls is set if a call from it to past its Start makes no frame.
+	LocalCalls bool
 	// ID is for whoever walks, as Spot.Site is.
 	ID uint32
 }

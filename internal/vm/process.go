@@ -24,6 +24,8 @@ type Process struct {
 	protocols     Protocol
 	openProtocols func(Target) Protocol
 	wishes        Wishes
+	// revisions is the sum of those of the LateCapturers.
+	revisions int
 }
 
 type attachment struct {
@@ -80,13 +82,18 @@ func (p *Process) Schedulers() []Scheduler { return runtimesThatAre[Scheduler](p
 // RecipeParts returns what the runtimes add to a capture.Recipe.
 func (p *Process) RecipeParts() (parts []func(*capture.Builder)) {
 	for _, r := range runtimesThatAre[Capturer](p) {
-		parts = append(parts, r.Capture)
+		if late, ok := r.(LateCapturer); !ok || late.Revision() > 0 {
+			parts = append(parts, r.Capture)
+		}
 	}
 	return parts
 }
 
 // HasJIT reports whether an attached runtime is a JIT.
 func (p *Process) HasJIT() bool { return p.hasJIT }
+
+// HasChainer reports whether an attached runtime is a Chainer.
+func (p *Process) HasChainer() bool { return len(runtimesThatAre[Chainer](p)) > 0 }
 
 // Claims returns the address to ask Identify about, for a link-time address whose
 // frames a JIT knows. For any other it returns zero.
@@ -113,6 +120,9 @@ func (p *Process) Identify(f *Frame) {
 		if p.protocols != nil {
 			p.protocols.Identify(f)
 		}
+	}
+	if walk := f.Walk; walk != nil && f.Spot != nil {
+		walk.LastManaged.SP, walk.LastManaged.Depth = walk.Frame.Regs.Values[p.target.Arch().SP], len(walk.Passed)+1
 	}
 	p.wishes.NewRecipe = p.wishes.NewRecipe || f.NewRecipe
 	if f.Within != 0 {
@@ -159,5 +169,10 @@ func (p *Process) Rescue(t *unwind.Transition, stop unwind.Stop) bool {
 			return true
 		}
 	}
+	revisions := 0
+	for _, late := range runtimesThatAre[LateCapturer](p) {
+		revisions += late.Revision()
+	}
+	p.wishes.NewRecipe, p.revisions = p.wishes.NewRecipe || revisions != p.revisions, revisions
 	return false
 }

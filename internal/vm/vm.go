@@ -38,6 +38,13 @@ type Capturer interface {
 	Capture(b *capture.Builder)
 }
 
+// A LateCapturer is a Capturer that needs nothing until some walks have failed.
+type LateCapturer interface {
+	Capturer
+	// Revision is zero until then, and grows whenever Capture would add other steps.
+	Revision() int
+}
+
 // A Switcher moves between stacks.
 type Switcher interface {
 	// Resume leads out of a frame that it Holds, and whose Rule Switches.

@@ -37,6 +37,7 @@ const (
 	opValOffset        = 0x14
 	opValOffsetSF      = 0x15
 	opValExpression    = 0x16
+	opMonoEpilogue     = 0x1c // Mono's own: go on at the method's epilogue
 	opNegateRAState    = 0x2d // arm64; the architecture's CodeMask covers it
 	opArgsSize         = 0x2e
 	opNegativeOffset   = 0x2f
@@ -73,6 +74,10 @@ type machine struct {
 	row     row
 	addr    uint64
 	damaged bool
+	// epilogue is where opMonoEpilogue leads, or zero if that is not allowed.
+	epilogue uint64
+	// prologueOnly ends the program where it first remembers its state.
+	prologueOnly bool
 }
 
 // run executes a program until its row covers target.
@@ -96,7 +101,13 @@ func (m *machine) run(r pointerReader, target uint64) bool {
 			m.set(operand, m.factored(unwind.AtCFA, int64(r.ULEB())))
 		case opRestore:
 			m.restore(operand)
+		case opMonoEpilogue:
+			m.advance(0)
+			m.addr, m.damaged = m.epilogue, m.epilogue == 0
 		case opRememberState:
+			if m.prologueOnly {
+				return !r.Failed()
+			}
 			remembered = append(remembered, m.row)
 			m.damaged = len(remembered) > maxRemembered
 		case opRestoreState:

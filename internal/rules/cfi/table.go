@@ -159,12 +159,14 @@ type Entry struct {
 }
 
 // Rule returns the rule at addr. Its End is NoRule if no entry covers addr.
-func (t *Table) Rule(addr uint64) (unwind.Rule, Entry) {
+func (t *Table) Rule(addr uint64) (unwind.Rule, Entry) { return t.rule(addr, false) }
+
+func (t *Table) rule(addr uint64, prologueOnly bool) (unwind.Rule, Entry) {
 	f, stop := t.find(addr)
 	if stop != unwind.Unstopped {
 		return unwind.Rule{End: stop}, Entry{}
 	}
-	m := machine{arch: t.arch, cie: f.cie, section: t.frames.Data, row: f.cie.initial, addr: f.start}
+	m := machine{arch: t.arch, cie: f.cie, section: t.frames.Data, row: f.cie.initial, addr: f.start, prologueOnly: prologueOnly}
 	if !m.run(f.program, addr) {
 		return unwind.Rule{End: unwind.BadRule}, Entry{}
 	}

@@ -5,10 +5,11 @@ import (
 	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/vm"
 	"github.com/unspool/unspool/internal/vm/golang"
+	"github.com/unspool/unspool/internal/vm/mono"
 	"github.com/unspool/unspool/internal/vm/v8"
 )
 
-var plugins = []*vm.Plugin{&golang.Plugin, &v8.Plugin}
+var plugins = []*vm.Plugin{&golang.Plugin, &v8.Plugin, &mono.Plugin, &mono.AOTPlugin}
 
 // Plugin returns the plug-in for the runtime in a binary, or nil.
 func Plugin(im *image.Image) *vm.Plugin {

@@ -153,8 +153,7 @@ func (f *frame) function() (_ *function, lost bool) {
 
 func (r *runtime) unnamed(name string) *vm.Spot {
 	if r.nameless[name] == nil {
-		function := vm.Function{Name: name}
-		r.nameless[name] = &vm.Spot{Code: &vm.Code{Module: module, Function: function}, Positions: []vm.Position{{Function: function}}}
+		r.nameless[name] = vm.Placeholder(module, name)
 	}
 	return r.nameless[name]
 }

@@ -77,6 +77,9 @@ func (l *layout) Attach(bias uint64, target vm.Target) vm.Runtime {
 	}
 }
 
+// KeepsOnlyFP implements vm.Chainer.
+func (*runtime) KeepsOnlyFP() {}
+
 // mostRemembered bounds a cache, for a program that never stops making functions.
 const mostRemembered = 1 << 16
 
