@@ -147,6 +147,13 @@ func TestTheStackOfMonoIsWhatItSaysItIs(t *testing.T) {
 	}
 }
 
+func TestDamagedTablesOfMonoAreNeverTrusted(t *testing.T) {
+	forEachMono(t, "", "stopped", func(s scene) {
+		pid, _ := s.waiting("./cli stopped.exe wait")
+		s.walkWithDamage(pid)
+	})
+}
+
 func TestACoreTakesNamesOnlyFromTheAssemblyThatRan(t *testing.T) {
 	forEachMono(t, "", "stopped", func(s scene) {
 		s.Run("chmod -x stopped.exe") // or else the core has its first page

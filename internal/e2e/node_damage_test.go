@@ -28,59 +28,63 @@ func TestADamagedHeapIsNeverTrusted(t *testing.T) {
 		}
 		defer func() { _, _ = input.Close(), cmd.Wait() }()
 		_, _ = bufio.NewReader(output).ReadString('\n')
-
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		pid := cmd.Process.Pid
-		held, err := ptrace.Interrupt(pid)
-		if err != nil || !held.Await() {
-			s.t.Fatal(err)
-		}
-		defer held.Release()
-		var snapshot unwind.Snapshot
-		if err := ptrace.Registers(pid, &snapshot); err != nil {
-			s.t.Fatal(err)
-		}
-
-		var random *rand.Rand
-		var oneIn int
-		heap := &source.Blocks{Size: 256, Read: func(addr uint64, p []byte) int {
-			n := live.Read(pid, addr, p)
-			for at := 0; at+8 <= n && oneIn > 0; at += 8 {
-				if random.IntN(oneIn) == 0 {
-					neighbour := binary.LittleEndian.Uint64(p[8*random.IntN(n/8):])
-					values := []uint64{0, random.Uint64(), 1<<63 - 1<<32, 1<<64 - 1<<32, uint64(random.IntN(300)) << 32, neighbour, addr + 1}
-					binary.LittleEndian.PutUint64(p[at:], values[random.IntN(len(values))])
-				}
-			}
-			return n
-		}}
-		snapshot.Memory = &source.Blocks{Size: 4096, Read: func(addr uint64, p []byte) int { return live.Read(pid, addr, p) }}
-		code := stopped.NewCode(arch.AMD64, heap)
-		mappings, err := stopped.NewLive(pid, code, nil)
-		if err != nil || mappings.Update() != nil {
-			s.t.Fatal(err)
-		}
-		defer mappings.Close()
-
-		counts := map[int]bool{}
-		for seed := range uint64(150) {
-			random, oneIn = rand.New(rand.NewPCG(seed, 0)), int(seed%10*seed%10*20)
-			heap.Forget(^uint64(0))
-			code.FindRuntimes()
-			named := 0
-			stop := unwind.NewWalker(arch.AMD64).Frames(&snapshot, code, func(f *unwind.Frame) bool {
-				if code.Place(f.Site).Module == nil && code.Name(f.Site).Tier != "" {
-					named++
-				}
-				return true
-			})
-			if counts[named] = true; oneIn == 0 && (stop != unwind.Root || named < 8) {
-				s.t.Fatalf("with no damage, %d frames are named, and the walk ends: %v", named, stop)
-			}
-		}
-		if len(counts) < 3 {
-			s.t.Errorf("the damage made little difference: %v", counts)
-		}
+		s.walkWithDamage(cmd.Process.Pid)
 	})
+}
+
+// walkWithDamage walks a waiting process many times, and changes some of the words that
+// its runtime's plug-in reads.
+func (s scene) walkWithDamage(pid int) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	held, err := ptrace.Interrupt(pid)
+	if err != nil || !held.Await() {
+		s.t.Fatal(err)
+	}
+	defer held.Release()
+	var snapshot unwind.Snapshot
+	if err := ptrace.Registers(pid, &snapshot); err != nil {
+		s.t.Fatal(err)
+	}
+
+	var random *rand.Rand
+	var oneIn int
+	heap := &source.Blocks{Size: 256, Read: func(addr uint64, p []byte) int {
+		n := live.Read(pid, addr, p)
+		for at := 0; at+8 <= n && oneIn > 0; at += 8 {
+			if random.IntN(oneIn) == 0 {
+				neighbour := binary.LittleEndian.Uint64(p[8*random.IntN(n/8):])
+				values := []uint64{0, random.Uint64(), 1<<63 - 1<<32, 1<<64 - 1<<32, uint64(random.IntN(300)) << 32, neighbour, addr + 1}
+				binary.LittleEndian.PutUint64(p[at:], values[random.IntN(len(values))])
+			}
+		}
+		return n
+	}}
+	snapshot.Memory = &source.Blocks{Size: 4096, Read: func(addr uint64, p []byte) int { return live.Read(pid, addr, p) }}
+	code := stopped.NewCode(arch.AMD64, heap)
+	mappings, err := stopped.NewLive(pid, code, nil)
+	if err != nil || mappings.Update() != nil {
+		s.t.Fatal(err)
+	}
+	defer mappings.Close()
+
+	counts := map[int]bool{}
+	for seed := range uint64(150) {
+		random, oneIn = rand.New(rand.NewPCG(seed, 0)), int(seed%10*seed%10*20)
+		heap.Forget(^uint64(0))
+		code.FindRuntimes()
+		named := 0
+		stop := unwind.NewWalker(arch.AMD64).Frames(&snapshot, code, func(f *unwind.Frame) bool {
+			if code.Place(f.Site).Module == nil && code.Name(f.Site).Tier != "" {
+				named++
+			}
+			return true
+		})
+		if counts[named] = true; oneIn == 0 && (stop != unwind.Root || named < 8) {
+			s.t.Fatalf("with no damage, %d frames are named, and the walk ends: %v", named, stop)
+		}
+	}
+	if len(counts) < 3 {
+		s.t.Errorf("the damage made little difference: %v", counts)
+	}
 }

@@ -149,6 +149,13 @@ func (p *Process) Close() {
 // Wishes returns those of all frames since the last call.
 func (p *Process) Wishes() (w Wishes) {
 	w, p.wishes = p.wishes, Wishes{}
+	revisions := 0
+	for i := range p.attached {
+		if late, ok := p.attached[i].Runtime.(LateCapturer); ok {
+			revisions += late.Revision()
+		}
+	}
+	w.NewRecipe, p.revisions = w.NewRecipe || revisions != p.revisions, revisions
 	return w
 }
 
@@ -169,10 +176,5 @@ func (p *Process) Rescue(t *unwind.Transition, stop unwind.Stop) bool {
 			return true
 		}
 	}
-	revisions := 0
-	for _, late := range runtimesThatAre[LateCapturer](p) {
-		revisions += late.Revision()
-	}
-	p.wishes.NewRecipe, p.revisions = p.wishes.NewRecipe || revisions != p.revisions, revisions
 	return false
 }

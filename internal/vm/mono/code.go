@@ -7,7 +7,6 @@ import (
 	"github.com/unspool/unspool/internal/isa"
 	"github.com/unspool/unspool/internal/rules/cfi"
 	"github.com/unspool/unspool/internal/space"
-	"github.com/unspool/unspool/internal/vm"
 	"github.com/unspool/unspool/unwind"
 )
 
@@ -18,18 +17,17 @@ type code struct {
 	methodFlags uint64
 	// It was there from since to until, on the clock of samples.
 	since, until time.Duration
-	// seenAt is the last stop at which it was.
-	seenAt vm.Sample
+	// ran is its last sample.
+	ran moment
 }
 
 func (c *code) canBeFreed() bool { return c.methodFlags&isDynamic != 0 || !c.inRootDomain }
 
-// codeAt returns the code that was at an address at the time of a sample, or nil.
-func (r *runtime) codeAt(addr uint64, s vm.Sample) *code {
+// codeAt returns the code that was at an address at a moment, or nil.
+func (r *runtime) codeAt(addr uint64, m moment) *code {
 	var c *code
-	if m := r.codes.Find(addr); m != nil {
-		c = m.Code
-		if !c.canBeFreed() || s.Stopped && c.seenAt == s || !s.Stopped && c.since <= s.Time && s.Time <= c.until {
+	if known := r.codes.Find(addr); known != nil {
+		if c = known.Code; !c.canBeFreed() || r.wasThere(c, m) {
 			return c
 		}
 	}
@@ -37,15 +35,24 @@ func (r *runtime) codeAt(addr uint64, s vm.Sample) *code {
 	if c = r.readCode(addr, c); c == nil {
 		return nil
 	}
-	if c.until = began; s.Stopped {
-		c.seenAt, c.since = s, min(c.since, s.Time)
-	} else if c.canBeFreed() && c.since > s.Time {
-		if !r.noCollectionSince(s.Time) {
-			return nil
-		}
-		c.since = s.Time
+	if c.until = began; !m.Stopped && c.canBeFreed() && c.since > m.Time && !r.noCollectionSince(m) {
+		return nil
 	}
+	c.since, c.ran = min(c.since, m.Time), m
 	return c
+}
+
+// wasThere answers without reading the target, and so is false where that would tell.
+func (r *runtime) wasThere(c *code, m moment) bool {
+	switch {
+	case m.Stopped:
+		return c.ran.Sample == m.Sample
+	case c.since <= m.Time && m.Time <= c.until:
+		c.ran = m
+		return true
+	}
+	// It may be gone now, but no collection came between its last sample and this one.
+	return m.counted && c.ran.counted && m.counts == c.ran.counts && m.counts != r.collections.counts
 }
 
 // readCode returns what is at an address now, which may be old. It returns nil for
@@ -71,6 +78,9 @@ func (r *runtime) readCode(addr uint64, old *code) *code {
 		table = func(addr uint64) unwind.Rule { return cfi.MonoRule(r.arch, operations, epilogue, addr-e.start) }
 	}
 	c := &code{body: newBody(name, "jit", isa.Bytes{Addr: e.start, Data: text}, table), entry: e, methodFlags: flags, since: r.target.Now()}
+	if c.canBeFreed() {
+		r.hurryUntil = c.since + aWhile
+	}
 	r.codes.Map(space.Mapping[*code]{Start: e.start, End: e.start + e.size, Code: c})
 	return c
 }
@@ -79,28 +89,4 @@ func (r *runtime) readCode(addr uint64, old *code) *code {
 func (e entry) isLike(other entry) bool {
 	other.flags = e.flags
 	return e == other
-}
-
-// collections is what is known of the collector.
-type collections struct {
-	// counts have been the same from since to looked.
-	counts        uint64
-	since, looked time.Duration
-}
-
-func (r *runtime) countCollections() bool {
-	counts := r.record(r.bias+r.gcCounts, word)
-	if r.gcCounts == 0 || counts == nil {
-		return false
-	}
-	c := &r.collections
-	if c.looked = r.target.Now(); c.since == 0 || counts.word(0) != c.counts {
-		c.counts, c.since = counts.word(0), c.looked
-	}
-	return true
-}
-
-// noCollectionSince reports whether code that was running at a time must still be there.
-func (r *runtime) noCollectionSince(t time.Duration) bool {
-	return r.countCollections() && (r.collections.since <= t || r.collections.counts == 0)
 }

@@ -7,10 +7,11 @@ import (
 	"github.com/unspool/unspool/unwind"
 )
 
-// How soon samples should be walked: while their code may be freed, and otherwise,
-// when the process may end.
+// How soon samples should be walked: for a while after they have shown new code that
+// can be freed, and otherwise, as the process may end.
 const (
 	promptly  = time.Millisecond
+	aWhile    = time.Second
 	atLeisure = 8 * time.Millisecond
 )
 
@@ -19,6 +20,9 @@ func (r *runtime) Identify(f *vm.Frame) {
 	if !f.Stopped && f.Time > r.collections.looked {
 		r.countCollections()
 	}
+	if f.Within = atLeisure; f.Time < r.hurryUntil {
+		f.Within = promptly
+	}
 	if f.InBinary || f.Spot != nil || f.Rule != nil {
 		return
 	}
@@ -26,17 +30,17 @@ func (r *runtime) Identify(f *vm.Frame) {
 		f.Spot, f.Rule = r.unnamed(trampolineWord), rule
 		return
 	}
-	switch c := r.codeAt(f.PC.Lookup(), f.Sample); {
+	m := r.momentOf(f)
+	switch c := r.codeAt(f.PC.Lookup(), m); {
 	case c != nil:
 		p := r.rules.placeIn(c.body, f.PC)
-		if f.Spot, f.Rule, f.Within = &p.spot, p.rule, atLeisure; c.canBeFreed() {
-			f.Within = promptly
-		}
-	case r.readStub(f.PC, f.Sample):
+		f.Spot, f.Rule = &p.spot, p.rule
+	case r.readStub(f.PC, m):
 		f.Spot, f.Rule = r.unnamed(trampolineWord), r.stubs[f.PC]
 	case r.isAmongCode(f.PC.Lookup()):
 		// To follow fp from here would skip callers.
-		f.Spot, f.Rule, f.Within = r.unnamed(unknownName), r.rules.intern(unwind.Rule{End: unwind.NoRule}), promptly
+		f.Spot, f.Rule, r.hurryUntil = r.unnamed(unknownName), r.rules.intern(unwind.Rule{End: unwind.NoRule}), f.Time+aWhile
+		r.noteLoss(m)
 	}
 }
 

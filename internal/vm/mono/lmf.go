@@ -2,9 +2,7 @@ package mono
 
 import (
 	"slices"
-	"time"
 
-	"github.com/unspool/unspool/internal/capture"
 	"github.com/unspool/unspool/internal/vm"
 	"github.com/unspool/unspool/unwind"
 )
@@ -19,12 +17,6 @@ type threads struct {
 	known []thread
 	// searched counts the searches that have failed, by the region of their sp.
 	searched map[uint64]int
-	// captured are those whose newest LMF a sample is to note. That costs an ordinary
-	// user the perf sampler, so it waits until walks keep failing.
-	captured []thread
-	revision int
-	failures int
-	since    time.Duration
 }
 
 // Rescue implements unwind.Rescuer. It leads from C code that cannot be left to the
@@ -41,7 +33,7 @@ func (r *runtime) Rescue(t *unwind.Transition, stop unwind.Stop) bool {
 	lmf, missing := t.Word(owner.addr + threadLMF)
 	if missing != unwind.Unstopped {
 		if stop != unwind.Unstopped {
-			r.askToCapture(owner)
+			r.askForLMF(owner)
 		}
 		return false
 	}
@@ -85,7 +77,7 @@ func (r *runtime) resumeAt(t *unwind.Transition, lmf uint64) bool {
 	if previous&lmfKindMask != 0 || sp > lmf || lmf-sp > largestWrapperFrame {
 		return false
 	}
-	if c := r.codeAt(pc.Lookup(), vm.Sample{Time: r.target.Now(), Stopped: true}); c == nil || c.methodFlags&savesLMF == 0 {
+	if c := r.codeAt(pc.Lookup(), moment{Sample: vm.Sample{Time: r.target.Now()}}); c == nil || c.methodFlags&savesLMF == 0 {
 		return false
 	}
 	t.SetCaller(pc, &wrapper.Regs)
@@ -101,12 +93,8 @@ func (r *runtime) threadOf(t *unwind.Transition) (thread, bool) {
 	const regionBits, mostSearches, mostWords, mostThreads = 16, 2, 8 << 10, 1 << 10
 	regs, ts := &t.Snapshot.Regs, &r.threads
 	sp := regs.Values[r.arch.SP]
-	read := func(addr uint64) thread {
-		fields := r.record(addr, threadLMF)
-		return thread{addr, fields.word(threadStackEnd), fields.uint32(threadStackSize)}
-	}
 	// A new thread may have the stack of one that has ended.
-	ts.known = slices.DeleteFunc(ts.known, func(old thread) bool { return old.owns(sp) && read(old.addr) != old })
+	ts.known = slices.DeleteFunc(ts.known, func(old thread) bool { return old.owns(sp) && r.thread(old.addr, sp).stackEnd != old.stackEnd })
 	if i := slices.IndexFunc(ts.known, func(known thread) bool { return known.owns(sp) }); i >= 0 {
 		return ts.known[i], true
 	}
@@ -123,13 +111,24 @@ func (r *runtime) threadOf(t *unwind.Transition) (thread, bool) {
 	}
 	slices.Sort(candidates)
 	for _, head := range slices.Compact(candidates) {
-		if found := read(head - threadLMF); found.owns(sp) && !found.owns(head) && r.endsList(found) {
+		if found := r.thread(head-threadLMF, sp); found.owns(sp) && !found.owns(head) && r.endsList(found) {
 			ts.known = append(ts.known, found)
 			return found, true
 		}
 	}
 	ts.searched[sp>>regionBits]++
 	return thread{}, false
+}
+
+// thread reads what may be that of the stack with an sp.
+func (r *runtime) thread(addr, sp uint64) thread {
+	const deepest = 1 << 20
+	fields := r.record(addr, threadLMF)
+	t := thread{addr, fields.word(threadStackEnd), fields.uint32(threadStackSize)}
+	if t.stackSize == 0 && t.stackEnd-sp < deepest { // arm64 does not note it
+		t.stackSize = t.stackEnd - sp&^(page-1)
+	}
+	return t
 }
 
 // endsList tells a MonoJitTlsData from other bounds of a stack. Its list ends with an
@@ -139,28 +138,4 @@ func (r *runtime) endsList(t thread) bool {
 	newest, first := lists.word(threadLMF), lists.word(threadFirstLMF)
 	empty := r.record(first, word)
 	return empty != nil && empty.word(lmfPrevious) == 0 && !t.owns(first) && (newest == first || t.owns(newest))
-}
-
-func (r *runtime) askToCapture(t thread) {
-	const tolerated, within, mostThreads = 10, time.Second, 24
-	ts := &r.threads
-	if now := r.target.Now(); now-ts.since > within {
-		ts.failures, ts.since = 0, now
-	}
-	if ts.failures++; ts.failures > tolerated && !slices.Contains(ts.captured, t) {
-		ts.captured = append(ts.captured[max(0, len(ts.captured)+1-mostThreads):], t)
-		ts.revision, ts.failures = ts.revision+1, 0
-	}
-}
-
-// Revision implements vm.LateCapturer.
-func (r *runtime) Revision() int { return r.threads.revision }
-
-// Capture implements vm.Capturer.
-func (r *runtime) Capture(b *capture.Builder) {
-	head := b.Var()
-	for _, t := range r.threads.captured {
-		b.Set(head, capture.Zero, int64(t.addr+threadLMF))
-		b.CopyBytes(head, word)
-	}
 }

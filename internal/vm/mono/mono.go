@@ -10,11 +10,14 @@
 // dynamic method or a whole domain can be freed, but only after a collection. Such code
 // is believed if it was seen both before a sample and after it, or if the collector has
 // not run between the sample and the reading.
+//
+// Samples capture nothing but their stack, until that has proved too little.
 package mono
 
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/unspool/unspool/image"
 	"github.com/unspool/unspool/internal/format/elffile"
@@ -66,6 +69,8 @@ type runtime struct {
 	domainLists []uint64
 	searches    int
 	collections collections
+	needs       needs
+	hurryUntil  time.Duration
 	threads     threads
 	assemblies  map[uint64]assembly
 	nameless    map[string]*vm.Spot

@@ -6,7 +6,6 @@ import (
 
 	"github.com/unspool/unspool/internal/isa"
 	"github.com/unspool/unspool/internal/rules/flow"
-	"github.com/unspool/unspool/internal/vm"
 	"github.com/unspool/unspool/unwind"
 )
 
@@ -14,7 +13,7 @@ const page = 4096
 
 // readStub reports whether a pc is in one of the trampolines that no table lists, and
 // if so adds it to r.stubs.
-func (r *runtime) readStub(pc unwind.PC, s vm.Sample) bool {
+func (r *runtime) readStub(pc unwind.PC, m moment) bool {
 	text := isa.Bytes{Addr: pc.Lookup() &^ (page - 1)}
 	if text.Data = r.record(text.Addr, page); text.Data == nil {
 		return false
@@ -22,7 +21,7 @@ func (r *runtime) readStub(pc unwind.PC, s vm.Sample) bool {
 	text.Data = append(text.Data, r.record(text.Addr+page, page)...)
 	code := flow.New(r.rules.set, flow.Bare{Text: text})
 	switch {
-	case !pc.Returning && r.entersJIT(r.rules.set.Decode(text, pc.Addr), s):
+	case !pc.Returning && r.entersJIT(r.rules.set.Decode(text, pc.Addr), m):
 		r.stubs[pc] = r.rules.intern(flow.Leaf(r.arch))
 	case !r.isPermanent(text.Addr) || pc.Returning && !code.FollowsCall(pc):
 		return false
@@ -38,11 +37,11 @@ func (r *runtime) readStub(pc unwind.PC, s vm.Sample) bool {
 
 // entersJIT reports whether an instruction is all of the stub that stands for a method
 // until that is compiled. It looks like a call, but only data follows it.
-func (r *runtime) entersJIT(in isa.Insn, s vm.Sample) bool {
+func (r *runtime) entersJIT(in isa.Insn, m moment) bool {
 	if in.Flow != isa.Call || in.To == 0 {
 		return false
 	}
-	c := r.codeAt(in.To, s)
+	c := r.codeAt(in.To, m)
 	return c != nil && c.Start == in.To && strings.HasPrefix(c.Function.Name, trampolineWord+" generic_trampoline")
 }
 

@@ -87,7 +87,7 @@ class Program {
     il.Emit(OpCodes.Brtrue, again);
     il.Emit(OpCodes.Ldarg_0);
     il.Emit(OpCodes.Ret);
-    callee.CreateDelegate(typeof(Func<int, int>)); // Mono never frees one that is finished after its caller
+    callee.CreateDelegate(typeof(Func<int, int>));
 
     il = caller.GetILGenerator();
     il.Emit(OpCodes.Ldarg_0);
@@ -100,6 +100,7 @@ class Program {
 
   [MethodImpl(NoInlining)] static int Churn() {
     for (int i = 0; i < 3; i++) {
+      new WeakReference(null); // methods are freed only when there is something to finalize
       var f = Generate(++generation);
       for (var end = DateTime.UtcNow.AddMilliseconds(10); DateTime.UtcNow < end;) Via(generation % 16, f);
     }
