@@ -66,7 +66,7 @@ func (r *runtime) readCode(addr uint64, old *code) *code {
 	}
 	name, flags := r.describe(e)
 	// The allocator gives a new method the very addresses of the last.
-	if name = cmp.Or(name, unknownName); old != nil && old.entry.isLike(e) && old.Function.Name == name {
+	if name = cmp.Or(name, unknownName); old != nil && old.isLike(e) && old.Function.Name == name {
 		return old
 	}
 	text, operations, epilogue := r.record(e.start, e.size), r.operations(e), r.epilogue(e)

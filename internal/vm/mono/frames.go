@@ -31,13 +31,12 @@ func (r *runtime) Identify(f *vm.Frame) {
 		return
 	}
 	m := r.momentOf(f)
-	switch c := r.codeAt(f.PC.Lookup(), m); {
-	case c != nil:
+	if c := r.codeAt(f.PC.Lookup(), m); c != nil {
 		p := r.rules.placeIn(c.body, f.PC)
 		f.Spot, f.Rule = &p.spot, p.rule
-	case r.readStub(f.PC, m):
-		f.Spot, f.Rule = r.unnamed(trampolineWord), r.stubs[f.PC]
-	case r.isAmongCode(f.PC.Lookup()):
+	} else if f.Rule = r.stubRule(f.PC, m); f.Rule != nil {
+		f.Spot = r.unnamed(trampolineWord)
+	} else if r.isAmongCode(f.PC.Lookup()) {
 		// To follow fp from here would skip callers.
 		f.Spot, f.Rule, r.hurryUntil = r.unnamed(unknownName), r.rules.intern(unwind.Rule{End: unwind.NoRule}), f.Time+aWhile
 		r.noteLoss(m)

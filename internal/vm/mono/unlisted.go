@@ -11,28 +11,26 @@ import (
 
 const page = 4096
 
-// readStub reports whether a pc is in one of the trampolines that no table lists, and
-// if so adds it to r.stubs.
-func (r *runtime) readStub(pc unwind.PC, m moment) bool {
+// stubRule returns nil unless a pc is in one of the trampolines that no table lists.
+func (r *runtime) stubRule(pc unwind.PC, m moment) *unwind.Rule {
 	text := isa.Bytes{Addr: pc.Lookup() &^ (page - 1)}
 	if text.Data = r.record(text.Addr, page); text.Data == nil {
-		return false
+		return nil
 	}
 	text.Data = append(text.Data, r.record(text.Addr+page, page)...)
-	code := flow.New(r.rules.set, flow.Bare{Text: text})
+	code, rule := flow.New(r.rules.set, flow.Bare{Text: text}), flow.Leaf(r.arch)
 	switch {
 	case !pc.Returning && r.entersJIT(r.rules.set.Decode(text, pc.Addr), m):
-		r.stubs[pc] = r.rules.intern(flow.Leaf(r.arch))
+		return r.rules.intern(rule) // it is not kept, as its domain may be unloaded
 	case !r.isPermanent(text.Addr) || pc.Returning && !code.FollowsCall(pc):
-		return false
+		return nil
 	case !pc.Returning && r.onlyJumps(text, pc.Addr):
-		rule := flow.Leaf(r.arch)
 		rule.Guess = true
-		r.stubs[pc] = r.rules.intern(rule)
 	default:
-		r.stubs[pc] = r.rules.intern(analyze(code, pc))
+		rule = analyze(code, pc)
 	}
-	return true
+	r.stubs[pc] = r.rules.intern(rule)
+	return r.stubs[pc]
 }
 
 // entersJIT reports whether an instruction is all of the stub that stands for a method
