@@ -96,6 +96,9 @@ func (r *runtime) Identify(f *vm.Frame) {
 	f.Dialect = r
 }
 
+// KeepsOnlyFP implements vm.Chainer.
+func (*runtime) KeepsOnlyFP() {}
+
 // Module implements vm.Dialect.
 func (*runtime) Module() string { return module }
 

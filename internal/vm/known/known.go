@@ -6,10 +6,11 @@ import (
 	"github.com/unspool/unspool/internal/vm"
 	"github.com/unspool/unspool/internal/vm/dart"
 	"github.com/unspool/unspool/internal/vm/golang"
+	"github.com/unspool/unspool/internal/vm/mono"
 	"github.com/unspool/unspool/internal/vm/v8"
 )
 
-var plugins = []*vm.Plugin{&dart.Snapshot, &dart.VM, &golang.Plugin, &v8.Plugin}
+var plugins = []*vm.Plugin{&dart.Snapshot, &dart.VM, &golang.Plugin, &v8.Plugin, &mono.Plugin, &mono.AOTPlugin}
 
 // Plugin returns the plug-in for the runtime in a binary, or nil.
 func Plugin(im *image.Image) *vm.Plugin {
