@@ -30,7 +30,7 @@ func TestAForeignProgram(t *testing.T) {
 		for flags, sysroot := range map[string]string{"-pie": "--sysroot " + target.Sysroot(), "-static": ""} {
 			t.Run(target.Name+flags, func(t *testing.T) {
 				s := newScene(t, buildTourFor(target, flags))
-				expectText(t, s.must("unspool record "+sysroot+" -- ./tour 200").stderr, "qemu sampler")
+				expectText(t, s.must("unspool record -F 249 "+sysroot+" -- ./tour 200").stderr, "qemu sampler")
 				s.folded("").expectTour()
 			})
 		}

@@ -75,7 +75,7 @@ func TestGoOfOtherArchitecturesIsSampled(t *testing.T) {
 		if target.GOARCH != "" {
 			t.Run(target.Name, func(t *testing.T) {
 				s := newScene(t, goBuild(crossGo(target, 0), "-ldflags=-s -o switches ./goswitch"))
-				s.must("timeout -s KILL 100 unspool record -- ./switches 1000")
+				s.must("timeout -s KILL 100 unspool record -F 249 -- ./switches 1000")
 				s.folded("").expectGoSwitches()
 			})
 		}

@@ -193,7 +193,8 @@ func (s *Sampler) openKernel(withBPF bool) (err error) {
 			return err
 		}
 	}
-	rate := cmp.Or(o.Rate, timerRate)
+	// The kernel lowers its limit by itself, where interrupts take long.
+	rate := cmp.Or(o.Rate, min(timerRate, cmp.Or(live.Setting("perf_event_max_sample_rate"), timerRate)))
 	if k.perf, err = perf.Open(perf.Options{Event: o.Event, Rate: rate, Scope: o.Scope, Starter: s.starter, Copier: k.copier}); err != nil {
 		if withBPF {
 			k.copier.Close()
