@@ -286,6 +286,11 @@ func (f *frame) belongsTo(c *code) bool {
 	if id.shared != 0 && closure == f.closure() {
 		return false
 	}
+	// Baseline code has no number, and a dead function can still point at its address.
+	if c.Tier == baseline && !f.Stopped {
+		function, _ := f.functionByBytecode()
+		return function != nil && function.id.number == c.function.id.number
+	}
 	// What was there before the sample, and is there still, was there then.
 	return f.Stopped || c.since <= f.Time && f.heap.isStillThere(c)
 }
